@@ -1,0 +1,1 @@
+"""Lévy random measures for NumPyro."""
