@@ -1,0 +1,7 @@
+"""Jump laws: the part ν(dv) of a Lévy measure that concerns the weights."""
+
+from numpyro_levy.laws.base import JumpLaw
+from numpyro_levy.laws.compound import CompoundPoisson
+from numpyro_levy.laws.families import Beta, Gamma, GeneralizedGamma, Stable, Symmetric
+
+__all__ = ["Beta", "CompoundPoisson", "Gamma", "GeneralizedGamma", "JumpLaw", "Stable", "Symmetric"]

@@ -1,0 +1,28 @@
+"""Random measures as NumPyro distributions, and the view of their atoms."""
+
+from numpyro_levy.measures import bijections  # noqa: F401  (registers them with NumPyro)
+from numpyro_levy.measures.atoms import Atoms
+from numpyro_levy.measures.base import RandomMeasure, sample, unwrap
+from numpyro_levy.measures.families import (
+    BetaProcess,
+    CompoundPoisson,
+    GammaMeasure,
+    GeneralizedGammaMeasure,
+    StableMeasure,
+)
+from numpyro_levy.measures.levy import LevyMeasure
+from numpyro_levy.measures.marks import MarkSpace
+
+__all__ = [
+    "Atoms",
+    "BetaProcess",
+    "CompoundPoisson",
+    "GammaMeasure",
+    "GeneralizedGammaMeasure",
+    "LevyMeasure",
+    "MarkSpace",
+    "RandomMeasure",
+    "StableMeasure",
+    "sample",
+    "unwrap",
+]

@@ -1,0 +1,252 @@
+"""The view of one draw of a random measure."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from numpyro_levy.failure import any_in_batch, fail_if
+from numpyro_levy.laws.parameters import is_traced
+from numpyro_levy.measures.base import RandomMeasure
+from numpyro_levy.measures.field import kernel_column, sum_columns, weighted_sum
+from numpyro_levy.measures.points import as_points
+
+Kernel = Callable[[Any, Any], Any]
+
+NO_AVERAGE = (
+    "This measure has a drift or compensation, which needs the average of the kernel over the "
+    "marks. Pass it as `average=`, or give the kernel a method `average(x, marks)`."
+)
+
+
+@jax.tree_util.register_pytree_node_class
+class Atoms:
+    """The atoms of a random measure, on the last axis; leading axes are draws and plates.
+
+    A Lévy measure shows its atoms largest first, and sticks keep their own order.
+
+    >>> import numpyro.distributions as dist, numpyro_levy as nl
+    >>> measure = nl.GammaMeasure(10.0, marks=dist.Uniform(0, 1), cutoff=0.01)
+    >>> G = measure.atoms(measure.sample(jax.random.key(0)))
+    >>> bool(G.count == G.active.sum()), bool(jnp.isclose(G.total(), G.weights.sum()))
+    (True, True)
+    """
+
+    def __init__(
+        self,
+        measure: RandomMeasure,
+        value: jax.Array,
+        signs: jax.Array,
+        log_sizes: jax.Array,
+        flat_marks: jax.Array,
+        drift: Any = None,
+    ) -> None:
+        """`signs` are 0 in unused rows. `drift`, if any, multiplies the law of the marks."""
+        self.measure, self._value, self._drift = measure, value, drift
+        self._signs, self._log_sizes, self._flat_marks = signs, log_sizes, flat_marks
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        rows = (self._signs, self._log_sizes, self._flat_marks)
+        return (self.measure, self._value, *rows, self._drift), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: tuple[Any, ...]) -> "Atoms":
+        return cls(*children)
+
+    def _stored_log_weights(self) -> jax.Array:
+        return jnp.where(self._signs != 0, self._log_sizes, -jnp.inf)
+
+    def _log_total(self) -> jax.Array:
+        return jax.nn.logsumexp(jnp.where(self._signs != 0, self._log_sizes, -1e30), -1)
+
+    def _stored_weights(self, log_scale: Any = 0.0) -> jax.Array:
+        return self._signs * jnp.exp(jnp.where(self._signs != 0, self._log_sizes - log_scale, 0))
+
+    @property
+    def _rescaled(self) -> bool:
+        """Whether the stored weights have yet to be normalised."""
+        return self.measure.is_normalized and self.measure.is_table
+
+    def _shown(self, rows: jax.Array) -> jax.Array:
+        if not self.measure.is_table:
+            return rows
+        order = jnp.argsort(-self._stored_log_weights(), -1)
+        axis = order.ndim - 1
+        return jnp.take_along_axis(
+            rows, order if rows.ndim == order.ndim else order[..., None], axis
+        )
+
+    @property
+    def weights(self) -> jax.Array:
+        """The signed weights; zero where unused."""
+        log_scale = self._log_total()[..., None] if self._rescaled else 0.0
+        return self._shown(self._stored_weights(log_scale))
+
+    @property
+    def log_weights(self) -> jax.Array:
+        """log|weight|, exact where `weights` underflows; -inf where unused."""
+        log_scale = self._log_total()[..., None] if self._rescaled else 0.0
+        return self._shown(self._stored_log_weights() - log_scale)
+
+    @property
+    def active(self) -> jax.Array:
+        """Which entries are atoms."""
+        return self._shown(self._signs != 0)
+
+    @property
+    def marks(self) -> Any:
+        """The marks, as an array or dict like `marks`; one fixed valid mark where unused."""
+        space = self.measure.mark_space
+        flat = jnp.where(self._signs[..., None] != 0, self._flat_marks, space.feasible())
+        return space.unflatten(self._shown(flat))
+
+    @property
+    def count(self) -> jax.Array:
+        """The number of atoms."""
+        return (self._signs != 0).sum(-1)
+
+    def _sum(self, kernel: Kernel, points: Any) -> jax.Array:
+        unflatten = self.measure.mark_space.unflatten
+        weights = self._stored_weights()
+        return weighted_sum(self._value, weights, self._flat_marks, unflatten, kernel, points)
+
+    def _normalized_sum(self, kernel: Kernel, points: Any) -> jax.Array:
+        """The ratio of two sums that a sampler can cache, unless they have lost precision."""
+        raw, total = self._sum(kernel, points), self._sum(_one, _one_point())
+        log_total = self._log_total()[..., None]
+        sound = jnp.abs(jnp.log(jax.lax.stop_gradient(total)) - log_total) < 1e-4
+        sound &= jnp.abs(log_total) < 20
+
+        def from_logs() -> jax.Array:
+            column = partial(kernel_column, kernel, self.measure.mark_space.unflatten, points)
+            sum_all = jnp.vectorize(partial(sum_columns, column), signature="(j),(j,d)->(n)")
+            return sum_all(self._stored_weights(log_total), self._flat_marks)
+
+        ratio = raw / jnp.where(sound, total, 1)
+        return jax.lax.cond(any_in_batch(~sound), from_logs, lambda: ratio)
+
+    def convolve(self, kernel: Kernel, x: Any, *, average: Any = None) -> jax.Array:
+        """f(x) = ∫ kernel(x, mark) G(d mark) at every point, with drift and compensation.
+
+        :param kernel: maps one point and one mark to a scalar.
+        :param x: `(n,)` or `(n, d)`, or a tuple or dict of such arrays. Integers become floats.
+        :param average: `average(x, marks)`, the mean of the kernel at one point over the law of
+            the marks. Only a drift or compensation needs it; the default is `kernel.average`.
+        """
+        if not callable(kernel):
+            raise TypeError(f"`kernel` must be a function of a point and a mark, not {kernel!r}.")
+        points = as_points(x)
+        field = (
+            self._normalized_sum(kernel, points) if self._rescaled else self._sum(kernel, points)
+        )
+        if self._drift is None:
+            return field
+        average = getattr(kernel, "average", _unknown) if average is None else average
+        try:
+            means = jax.vmap(lambda point: average(point, self.measure.mark_space.marks))(points)
+        except NotImplementedError as error:
+            # With a prior on the stability, only its value tells whether compensation is needed.
+            if not is_traced(self._drift) and np.any(self._drift != 0):
+                raise ValueError(NO_AVERAGE) from error
+            return fail_if(self._drift != 0, NO_AVERAGE, field)
+        if means.ndim != 1:
+            raise ValueError(f"`average` must return a scalar, but it returned {means.shape[1:]}.")
+        return field + jnp.asarray(self._drift)[..., None] * means
+
+    def integrate(self, function: Callable[[Any], Any], *, average: Any = None) -> jax.Array:
+        """∫ function(mark) G(d mark). A drift needs `average`, the function's mean over marks."""
+        mean = None if average is None else lambda x, marks: jnp.asarray(average)
+        return self.convolve(lambda x, mark: function(mark), _one_point(), average=mean)[..., 0]
+
+    def total(self) -> jax.Array:
+        """The measure of the whole space, with drift and compensation."""
+        return self.convolve(_one, _one_point(), average=_one)[..., 0]
+
+    def measure_of(
+        self, region: Any, *, field: str | None = None, average: Any = None
+    ) -> jax.Array:
+        """The measure of a set of marks.
+
+        :param region: a pair `(low, high)` for low < mark ≤ high, or a function that says whether
+            one mark is in the set.
+        :param field: the entry of dict marks that a pair refers to.
+        :param average: the set's probability under the marks. Only a drift needs it, and for a
+            pair it comes from the marks' `cdf`.
+        """
+        if callable(region):
+            return self.integrate(region, average=average)
+        if not isinstance(region, tuple | list) or len(region) != 2:
+            raise TypeError(f"`region` must be a pair (low, high) or a function, not {region!r}.")
+        low, high = (as_points([bound], "region") for bound in region)
+        if not is_traced((low, high)) and np.any(low > high):
+            raise ValueError(f"`region` must have low ≤ high, but it is {region!r}.")
+        mean = None if average is None else lambda x, marks: jnp.asarray(average)
+        return self.convolve(self._interval(field), (low, high), average=mean)[..., 0]
+
+    def cumulative(self, t: Any, *, field: str | None = None) -> jax.Array:
+        """The path G(mark ≤ t) at every `t`; `field` picks one entry of dict marks."""
+        high = as_points(t, "t")
+        low = np.full(high.shape, -np.inf)
+        return self.convolve(self._interval(field), (low, high))
+
+    def _interval(self, field: str | None) -> "IntervalKernel":
+        names = list(self.measure.mark_space.fields)
+        if field is None and len(names) == 1:
+            return IntervalKernel(names[0])
+        if field not in names:
+            raise ValueError(f"`field` must be one of {names}, but it is {field!r}.")
+        return IntervalKernel(field)
+
+    def draw(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> Any:
+        """Independent marks from a normalised measure, with leading axes `sample_shape`."""
+        if not self.measure.is_normalized:
+            raise ValueError("`draw` needs weights that sum to one: use `measure.normalized()`.")
+        logits = self._stored_log_weights()
+        logits -= logits.max(-1, keepdims=True)
+        chosen = jax.random.categorical(key, logits, shape=(*sample_shape, *logits.shape[:-1]))
+        marks = self._flat_marks.reshape((1,) * len(sample_shape) + self._flat_marks.shape)
+        flat = jnp.take_along_axis(marks, chosen[..., None, None], -2)[..., 0, :]
+        return self.measure.mark_space.unflatten(flat)
+
+
+class IntervalKernel:
+    """Whether low < mark ≤ high in every coordinate, where the point is `(low, high)`."""
+
+    def __init__(self, field: str | None) -> None:
+        self.field = field
+
+    def __call__(self, bounds: tuple[jax.Array, jax.Array], mark: Any) -> jax.Array:
+        mark = mark if self.field is None else mark[self.field]
+        return jnp.all((bounds[0] < mark) & (mark <= bounds[1]))
+
+    def average(self, bounds: tuple[jax.Array, jax.Array], marks: Any) -> jax.Array:
+        law = marks if self.field is None else marks[self.field]
+        if law.event_shape:
+            raise NotImplementedError
+        low, high = (_distribution_function(law, bound) for bound in bounds)
+        return jnp.prod(high - low)
+
+
+def _distribution_function(law: Any, at: jax.Array) -> jax.Array:
+    """`law.cdf`, made safe outside the support."""
+    at = jnp.broadcast_to(jnp.floor(at) if law.support.is_discrete else at, law.shape())
+    low = getattr(law.support, "lower_bound", -jnp.inf)
+    under = (at < low) | (at == -jnp.inf) if law.support.is_discrete else at <= low
+    over = at >= getattr(law.support, "upper_bound", jnp.inf)
+    inside = law.cdf(jnp.where(under | over, law.support.feasible_like(at), at))
+    return jnp.where(under, 0, jnp.where(over, 1, inside))
+
+
+def _one(x: Any, mark: Any) -> float:
+    return 1.0
+
+
+def _unknown(x: Any, marks: Any) -> float:
+    raise NotImplementedError
+
+
+def _one_point() -> np.ndarray:
+    return np.zeros(1, jnp.result_type(float))
