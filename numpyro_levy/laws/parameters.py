@@ -38,12 +38,22 @@ def require(name: str, value: Any, holds: Callable[[np.ndarray], Any], wanted: s
     array = np.asarray(value)
     valid = np.isfinite(array) & holds(array)
     if not valid.all():
-        raise ValueError(f"`{name}` must be {wanted}, but it is {array[~valid].flat[0]}.")
+        found = np.broadcast_to(array, valid.shape)[~valid][0]
+        raise ValueError(f"`{name}` must be {wanted}, but it is {found}.")
 
 
 def require_positive(name: str, value: Any) -> None:
     """Refuse a known `value` that is not positive and finite."""
     require(name, value, lambda array: array > 0, "positive and finite")
+
+
+def broadcast_parameters(**parameters: Any) -> tuple[int, ...]:
+    """The shape that the parameters broadcast to."""
+    shapes = {name: np.shape(value) for name, value in parameters.items()}
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        raise ValueError(f"The shapes of the parameters do not broadcast: {shapes}.") from None
 
 
 def as_count(name: str, value: Any, minimum: int = 1) -> int:

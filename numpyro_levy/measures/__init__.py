@@ -12,17 +12,23 @@ from numpyro_levy.measures.families import (
 )
 from numpyro_levy.measures.levy import LevyMeasure
 from numpyro_levy.measures.marks import MarkSpace
+from numpyro_levy.measures.sticks import DirichletProcess, PitmanYor, StickBreakingGamma
+from numpyro_levy.measures.urn import PolyaUrn
 
 __all__ = [
     "Atoms",
     "BetaProcess",
     "CompoundPoisson",
+    "DirichletProcess",
     "GammaMeasure",
     "GeneralizedGammaMeasure",
     "LevyMeasure",
     "MarkSpace",
+    "PitmanYor",
+    "PolyaUrn",
     "RandomMeasure",
     "StableMeasure",
+    "StickBreakingGamma",
     "sample",
     "unwrap",
 ]

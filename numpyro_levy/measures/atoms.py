@@ -12,6 +12,7 @@ from numpyro_levy.failure import any_in_batch, fail_if
 from numpyro_levy.laws.parameters import is_traced
 from numpyro_levy.measures.base import RandomMeasure
 from numpyro_levy.measures.field import kernel_column, sum_columns, weighted_sum
+from numpyro_levy.measures.marks import distribution_function
 from numpyro_levy.measures.points import as_points
 
 Kernel = Callable[[Any, Any], Any]
@@ -71,7 +72,7 @@ class Atoms:
         return self.measure.is_normalized and self.measure.is_table
 
     def _shown(self, rows: jax.Array) -> jax.Array:
-        if not self.measure.is_table:
+        if not self.measure.shows_largest_first:
             return rows
         order = jnp.argsort(-self._stored_log_weights(), -1)
         axis = order.ndim - 1
@@ -226,18 +227,8 @@ class IntervalKernel:
         law = marks if self.field is None else marks[self.field]
         if law.event_shape:
             raise NotImplementedError
-        low, high = (_distribution_function(law, bound) for bound in bounds)
+        low, high = (distribution_function(law, bound) for bound in bounds)
         return jnp.prod(high - low)
-
-
-def _distribution_function(law: Any, at: jax.Array) -> jax.Array:
-    """`law.cdf`, made safe outside the support."""
-    at = jnp.broadcast_to(jnp.floor(at) if law.support.is_discrete else at, law.shape())
-    low = getattr(law.support, "lower_bound", -jnp.inf)
-    under = (at < low) | (at == -jnp.inf) if law.support.is_discrete else at <= low
-    over = at >= getattr(law.support, "upper_bound", jnp.inf)
-    inside = law.cdf(jnp.where(under | over, law.support.feasible_like(at), at))
-    return jnp.where(under, 0, jnp.where(over, 1, inside))
 
 
 def _one(x: Any, mark: Any) -> float:

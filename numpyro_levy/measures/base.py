@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpyro
 from numpyro.distributions import Distribution, ExpandedDistribution, MaskedDistribution
 
+from numpyro_levy.laws.special import as_float
 from numpyro_levy.measures.marks import MarkSpace
 
 if TYPE_CHECKING:
@@ -27,8 +29,22 @@ class RandomMeasure(Distribution):
     """Whether the value is a table of (sign, log size, mark) that `RJMCMC` can move."""
     is_normalized: bool = False
     """Whether the weights sum to one."""
-    is_positive: bool = True
-    """Whether no set can have a negative measure."""
+    shows_largest_first: bool = False
+    """Whether the view sorts the atoms by size."""
+
+    def _expected_event_shape(self) -> tuple[int, ...]:
+        return self.event_shape
+
+    def _broadcast(self, value: Any) -> jax.Array:
+        """`value` as floats, with the batch axes."""
+        value, expected = as_float(value), self._expected_event_shape()
+        if value.ndim < self.event_dim or value.shape[-len(expected) :] != expected:
+            raise ValueError(
+                f"`value` has shape {value.shape}, but this measure's draws end in "
+                f"{self.event_shape}."
+            )
+        leading, event = value.shape[: -self.event_dim], value.shape[-self.event_dim :]
+        return jnp.broadcast_to(value, jnp.broadcast_shapes(leading, self.batch_shape) + event)
 
     def atoms(self, value: jax.Array) -> "Atoms":
         """The view of a value, which may have leading axes for draws."""

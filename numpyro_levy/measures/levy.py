@@ -46,6 +46,7 @@ class LevyMeasure(RandomMeasure):
 
     pytree_data_fields = ("law", "_cutoff", "_drift")
     pytree_aux_fields = ("capacity", "num_atoms", "is_normalized")
+    shows_largest_first = True
 
     def __init__(
         self,
@@ -238,16 +239,9 @@ class LevyMeasure(RandomMeasure):
         message = "`cutoff` is so far into the tail of `jumps` that no draw passed it."
         return fail_if(jnp.isnan(table[..., 0]), message, table)
 
-    def _broadcast(self, value: Any) -> jax.Array:
-        """`value` with the batch axes. A padded table may have any number of rows."""
-        value, checked = as_float(value), 1 if self.num_atoms is None else self.event_dim
-        if value.ndim < self.event_dim or value.shape[-checked:] != self.event_shape[-checked:]:
-            raise ValueError(
-                f"`value` has shape {value.shape}, but this measure's draws end in "
-                f"{self.event_shape}."
-            )
-        leading, event = value.shape[: -self.event_dim], value.shape[-self.event_dim :]
-        return jnp.broadcast_to(value, np.broadcast_shapes(leading, self.batch_shape) + event)
+    def _expected_event_shape(self) -> tuple[int, ...]:
+        # A padded table may have any number of rows.
+        return self.event_shape[1:] if self.num_atoms is None else self.event_shape
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:

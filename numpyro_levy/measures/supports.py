@@ -126,6 +126,11 @@ class RealsAndMarks(MeasureSupport):
                 "moves: `DirichletProcess(...).ordered()`, or a measure with a `cutoff`."
             )
 
+    @property
+    def size(self) -> int:
+        """The length of the vector."""
+        return self.num_reals + self.num_marks * self.mark_space.size
+
     def split(self, value: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The free numbers, and the marks with one row each."""
         marks = value[..., self.num_reals :]
