@@ -20,7 +20,7 @@ from numpyro_levy.laws.parameters import (
 )
 from numpyro_levy.laws.special import as_float
 from numpyro_levy.measures import Atoms, GammaMeasure, RandomMeasure
-from numpyro_levy.measures.marks import distribution_function
+from numpyro_levy.laws.compound import distribution_function
 from numpyro_levy.measures.points import as_points
 
 __all__ = [

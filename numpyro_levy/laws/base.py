@@ -153,8 +153,9 @@ class Thinned(JumpLaw):
 
 def just_above(log_size: jax.Array, log_floor: jax.Array) -> jax.Array:
     """Lift sizes that rounding left at or under the floor."""
-    margin = 2 * jnp.finfo(log_size.dtype).eps
-    return jnp.maximum(log_size, log_floor * (1 + margin * jnp.sign(log_floor)))
+    precision = jnp.finfo(log_size.dtype)
+    lifted = log_floor * (1 + 2 * precision.eps * jnp.sign(log_floor)) + precision.tiny
+    return jnp.maximum(log_size, lifted)
 
 
 def safe_log(value: jax.Array) -> jax.Array:

@@ -10,13 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Delta, Distribution
 
+from numpyro_levy.failure import fail_if
 from numpyro_levy.laws.base import JumpLaw, bisect_tail, invert_tail, safe_log
 from numpyro_levy.laws.parameters import as_parameter, is_constant, require_positive
 from numpyro_levy.laws.special import as_float
 
+NO_TAIL = (
+    "`jumps` has no `cdf`, which the tail above a size needs. Leave out `cutoff` and `num_atoms` "
+    "to keep every jump."
+)
 MAX_REJECTION_ROUNDS = 20_000
 LOG_SIZE_TOLERANCE = 8
 """How many roundings a stored log size may be from a point that carries mass."""
+
+
+def distribution_function(law: Distribution, at: jax.Array) -> jax.Array:
+    """`law.cdf`, which many distributions extrapolate or make NaN outside their support."""
+    support = law.support
+    at = jnp.floor(at) if support.is_discrete else at
+    at = jnp.broadcast_to(at, jnp.broadcast_shapes(at.shape, law.shape()))
+    low = getattr(support, "lower_bound", -jnp.inf)
+    under = (at < low) | (at == -jnp.inf) if support.is_discrete else at <= low
+    over = at >= getattr(support, "upper_bound", jnp.inf)
+    inside = law.cdf(jnp.where(under | over, support.feasible_like(at), at))
+    return jnp.where(under, 0, jnp.where(over, 1, inside))
 
 
 class CompoundPoisson(JumpLaw):
@@ -98,22 +115,21 @@ class CompoundPoisson(JumpLaw):
             values = jumps.enumerate_support(expand=True)
             masses = jnp.moveaxis(jnp.exp(jumps.log_prob(values)), 0, -1)
             return (masses * (sign * jnp.moveaxis(values, 0, -1) > sign * edge[..., None])).sum(-1)
-        if not self.continuous:
-            edge = jnp.floor(edge) if sign > 0 else jnp.ceil(edge) - 1
-        # Outside their support, many distribution functions are NaN or extrapolate.
-        low = getattr(jumps.support, "lower_bound", -jnp.inf)
-        high = getattr(jumps.support, "upper_bound", jnp.inf)
-        under = edge <= low if self.continuous else edge < low
-        over = edge >= high
-        try:
-            below = jumps.cdf(jnp.where(under | over, jumps.support.feasible_like(edge), edge))
-        except NotImplementedError:
-            raise NotImplementedError(
-                f"`jumps`: {type(jumps).__name__} has no `cdf`, which the tail above a size "
-                "needs. Leave out `cutoff` and `num_atoms` to keep every jump."
-            ) from None
-        below = jnp.where(under, 0, jnp.where(over, 1, below))
+        if not self.continuous and sign < 0:
+            edge = jnp.ceil(edge) - 1
+        below = distribution_function(jumps, edge)
         return 1 - below if sign > 0 else below
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether the tail is known above positive sizes."""
+        if isinstance(self.jumps, Delta) or self.jumps.has_enumerate_support:
+            return True
+        try:
+            jax.eval_shape(self.jumps.cdf, as_float(jnp.ones(self.jumps.batch_shape)))
+        except NotImplementedError:
+            return False
+        return True
 
     def log_total(self) -> jax.Array:
         """The log of the expected number of non-zero jumps."""
@@ -136,6 +152,8 @@ class CompoundPoisson(JumpLaw):
 
     def log_tail(self, log_size: jax.Array) -> jax.Array:
         size = jnp.exp(jnp.minimum(as_float(log_size), _largest_log_size()))
+        if not self.has_tail:
+            return fail_if(size > 0, NO_TAIL, self.log_total() + jnp.zeros_like(size))
         beyond = self._evaluate(lambda at: sum(self._beyond(s, at) for s in self.signs), size)
         return jnp.log(self.rate) + safe_log(beyond)
 

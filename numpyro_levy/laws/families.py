@@ -10,6 +10,7 @@ from jax.scipy.special import gammaln
 
 from numpyro_levy.laws import special
 from numpyro_levy.laws.base import JumpLaw, safe_log
+from numpyro_levy.laws.exponential_integral import inverse_exp1, log_exp1
 from numpyro_levy.laws.parameters import as_parameter, is_constant, require, require_positive
 
 
@@ -36,10 +37,10 @@ class Gamma(JumpLaw):
         return jnp.log(self.mass) - _capped_exp(log_size + jnp.log(self.rate))
 
     def log_tail(self, log_size: jax.Array) -> jax.Array:
-        return jnp.log(self.mass) + special.log_upper_gamma(0.0, log_size + jnp.log(self.rate))
+        return jnp.log(self.mass) + log_exp1(log_size + jnp.log(self.rate))
 
     def inverse_tail(self, log_mass: jax.Array) -> jax.Array:
-        return special.inverse_upper_gamma(0.0, log_mass - jnp.log(self.mass)) - jnp.log(self.rate)
+        return inverse_exp1(log_mass - jnp.log(self.mass)) - jnp.log(self.rate)
 
 
 class GeneralizedGamma(JumpLaw):

@@ -1,6 +1,6 @@
 """Incomplete gamma and beta tails and their inverses, on the log scale at both ends.
 
-JAX's own `exp1` can stall on small arguments, and `gammaincc` has no negative shapes.
+JAX's own `gammaincc` has no negative shapes, and underflows early.
 """
 
 import math
@@ -13,6 +13,9 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import digamma
 from jax.typing import ArrayLike
+
+from numpyro_levy.laws.exponential_integral import log_exp1
+from numpyro_levy.laws.polynomials import gamma_ratio, polynomial
 
 BERNOULLI_NUMBERS = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
 BETA_TERMS = 12
@@ -32,9 +35,7 @@ def exprel(z: jax.Array) -> jax.Array:
     """expm1(z) / z, with an accurate gradient near zero."""
     small = jnp.abs(z) < 0.1
     near, far = jnp.where(small, z, 0), jnp.where(small, 1, z)
-    series = jnp.zeros_like(z)
-    for k in range(by_precision(z, 6, 11), 0, -1):
-        series = series * near + 1 / math.factorial(k)
+    series = polynomial([1 / math.factorial(k + 1) for k in range(by_precision(z, 6, 11))], near)
     return jnp.where(small, series, jnp.expm1(far) / far)
 
 
@@ -55,36 +56,26 @@ def log_minus_log_one_minus(log_v: jax.Array) -> jax.Array:
     return jnp.where(tiny, log_v, jnp.log(-rest))
 
 
-def _continued_fraction(order: jax.Array, x: jax.Array) -> jax.Array:
-    """x^-order e^-x / Γ(-order, x), for x ≥ 1."""
-    depth = by_precision(x, 24, 100)
-
-    def step(index: jax.Array, rest: jax.Array) -> jax.Array:
-        k = (depth - index).astype(x.dtype)
-        return k * (k + order) / (x + 2 * k + 1 + order - rest)
-
-    start = jnp.zeros_like(x + order)
-    return x + 1 + order - jax.lax.fori_loop(0, depth, step, start, unroll=4)
-
-
-def _upper_gamma_and_slope(order: jax.Array, log_x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _upper_gamma_and_slope(
+    order: jax.Array, log_x: jax.Array, rough: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """`rough` stops at the accuracy of float32."""
+    double = log_x.dtype == np.float64 and not rough
     limit = jnp.finfo(log_x.dtype).max
-    above = jnp.clip(log_x, 0, math.log(limit) - 2)
-    fraction = _continued_fraction(order, jnp.exp(above))
-    large = -order * above - jnp.exp(above) - jnp.log(fraction)
+    log_x = jnp.clip(log_x, -limit / 2, math.log(limit) - 2)
+    x = jnp.exp(log_x)
+    near, far, below = jnp.minimum(x, 1), jnp.maximum(x, 1), jnp.minimum(log_x, 0)
+    ratio = gamma_ratio(order, far, double)
 
     # Below 1, integrate the series of e^-x down from 1, with x^-order factored out.
-    below = jnp.clip(log_x, -limit / 2, 0)
-    x = jnp.exp(below)
-    at_one = math.exp(-1) / _continued_fraction(order, jnp.ones_like(order))
-    polynomial = jnp.zeros_like(x)
-    for k in range(by_precision(x, 10, 18), 1, -1):
-        coefficient = (-1) ** k / math.factorial(k) / (k - order)
-        at_one, polynomial = at_one + coefficient, polynomial * x + coefficient
+    terms = [(-1) ** k / math.factorial(k) / (k - order) for k in range(2, 19 if double else 11)]
+    at_one = math.exp(-1) / gamma_ratio(order, jnp.ones_like(order), double) + sum(terms)
     scaled = jnp.exp(order * below) * (at_one + below * exprel((1 - order) * below))
-    scaled = scaled - below * exprel(order * below) - polynomial * x * x
-    small = jnp.log(scaled) - order * below
-    return jnp.where(log_x > 0, large, small), -jnp.where(log_x > 0, fraction, jnp.exp(-x) / scaled)
+    scaled = scaled - below * exprel(order * below) - polynomial(terms, near) * near * near
+
+    logarithm = jnp.log(jnp.where(log_x > 0, ratio, scaled))
+    value = jnp.where(log_x > 0, -far - logarithm, logarithm) - order * log_x
+    return value, -jnp.where(log_x > 0, ratio, jnp.exp(-near) / scaled)
 
 
 def _partial_in_parameter(function: Callable, parameter: jax.Array, point: jax.Array) -> jax.Array:
@@ -108,16 +99,10 @@ def _with_known_slope(function: Callable) -> Callable:
     return jax.jit(wrapped)
 
 
-def _newton_inverse(function: Callable, start: Callable) -> Callable:
+def _implicit_inverse(function: Callable, search: Callable) -> Callable:
     """The inverse of `function` in its point, differentiated implicitly, not through the loop."""
 
-    @jax.custom_jvp
-    def solve(parameter: jax.Array, target: jax.Array) -> jax.Array:
-        def step(_: int, point: jax.Array) -> jax.Array:
-            value, slope = function(parameter, point)
-            return point - (value - target) / slope
-
-        return jax.lax.fori_loop(0, by_precision(target, 4, 5), step, start(parameter, target))
+    solve = jax.custom_jvp(search)
 
     def rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
         point = solve(*primals)
@@ -141,8 +126,21 @@ def _upper_gamma_start(order: jax.Array, log_y: jax.Array) -> jax.Array:
     return jnp.where(log_y > -1.5, small, large)
 
 
+def _search_upper_gamma(order: jax.Array, log_y: jax.Array) -> jax.Array:
+    def halley(log_x: jax.Array, rough: bool) -> jax.Array:
+        value, slope = _upper_gamma_and_slope(order, log_x, rough)
+        step = (value - log_y) / slope
+        bend = jnp.clip(order + jnp.exp(jnp.minimum(log_x, 10)) + slope, -1, 0)
+        return log_x - step / jnp.maximum(1 + step * bend / 2, 0.5)
+
+    # Each step triples the digits, so only float64's last one needs the long polynomials.
+    start, steps = _upper_gamma_start(order, log_y), by_precision(log_y, 3, 2)
+    log_x = jax.lax.fori_loop(0, steps, lambda _, log_x: halley(log_x, True), start)
+    return halley(log_x, False) if log_y.dtype == np.float64 else log_x
+
+
 _upper_gamma = _with_known_slope(_upper_gamma_and_slope)
-_inverse_upper_gamma = _newton_inverse(_upper_gamma_and_slope, _upper_gamma_start)
+_inverse_upper_gamma = _implicit_inverse(_upper_gamma_and_slope, _search_upper_gamma)
 
 
 def log_upper_gamma(order: ArrayLike, log_x: ArrayLike) -> jax.Array:
@@ -177,7 +175,7 @@ def _beta_tail_and_slope(concentration: jax.Array, log_s: jax.Array) -> tuple[ja
     scaled = correction
     for k in reversed(range(BETA_TERMS)):
         scaled = scaled * decay + 1 / (concentration + k)
-    scaled += jnp.exp(concentration * s + log_upper_gamma(0.0, jnp.log(end) + log_s))
+    scaled += jnp.exp(concentration * s + log_exp1(jnp.log(end) + log_s))
     return jnp.log(scaled) - concentration * s, -1 / (exprel(-s) * scaled)
 
 
@@ -190,8 +188,17 @@ def _beta_tail_start(concentration: jax.Array, log_y: jax.Array) -> jax.Array:
     return jnp.where((log_y > 0) & (small < -jnp.log1p(concentration)), small, large)
 
 
+def _search_beta_tail(concentration: jax.Array, log_y: jax.Array) -> jax.Array:
+    def newton(_: int, log_s: jax.Array) -> jax.Array:
+        value, slope = _beta_tail_and_slope(concentration, log_s)
+        return log_s - (value - log_y) / slope
+
+    start = _beta_tail_start(concentration, log_y)
+    return jax.lax.fori_loop(0, by_precision(log_y, 4, 5), newton, start)
+
+
 _beta_tail = _with_known_slope(_beta_tail_and_slope)
-_inverse_beta_tail = _newton_inverse(_beta_tail_and_slope, _beta_tail_start)
+_inverse_beta_tail = _implicit_inverse(_beta_tail_and_slope, _search_beta_tail)
 
 
 def log_beta_tail(concentration: ArrayLike, log_s: ArrayLike) -> jax.Array:

@@ -10,7 +10,8 @@ import numpy as np
 from numpyro.distributions.util import validate_sample
 
 from numpyro_levy.failure import fail_if
-from numpyro_levy.laws import JumpLaw
+from numpyro_levy.laws import CompoundPoisson, JumpLaw
+from numpyro_levy.laws.compound import NO_TAIL
 from numpyro_levy.laws.parameters import (
     as_count,
     as_parameter,
@@ -72,6 +73,9 @@ class LevyMeasure(RandomMeasure):
         self._cutoff = None if cutoff is None else as_parameter("cutoff", cutoff)
         if law.finite and _is_zero(self._cutoff):
             self._cutoff = None
+        truncated = num_atoms is not None or self._cutoff is not None
+        if truncated and isinstance(law, CompoundPoisson) and not law.has_tail:
+            raise ValueError(NO_TAIL)
         drift = as_parameter("drift", drift)
         self._drift = None if _is_zero(drift) else drift
         try:
@@ -99,6 +103,8 @@ class LevyMeasure(RandomMeasure):
         self.law.validate()
         if self._cutoff is not None:
             require_positive("cutoff", self._cutoff)
+            if self.law.below_one:
+                require("cutoff", self._cutoff, lambda size: size < 1, "below 1, as all jumps are")
         require("drift", self.drift, np.isfinite, "finite")
 
     @property
@@ -222,7 +228,7 @@ class LevyMeasure(RandomMeasure):
         if not is_constant((self.law, self._cutoff)):
             return True
         with jax.ensure_compile_time_eval():
-            return bool(np.min(self.expected_count) < -math.log(NEGLIGIBLE_CHANCE_OF_EMPTY))
+            return bool(self.expected_count.min() < -math.log(NEGLIGIBLE_CHANCE_OF_EMPTY))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = (*sample_shape, *self.batch_shape)

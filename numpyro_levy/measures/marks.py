@@ -130,15 +130,3 @@ class MarkSpace:
             terms = jnp.asarray(field.log_prob(mark if name is None else mark[name]))
             total += terms.sum(range(inside.ndim, terms.ndim))
         return jnp.where(inside & ~jnp.isnan(total), total, -jnp.inf)
-
-
-def distribution_function(law: Distribution, at: jax.Array) -> jax.Array:
-    """`law.cdf`, which many distributions extrapolate or make NaN outside their support."""
-    support = law.support
-    at = jnp.floor(at) if support.is_discrete else at
-    at = jnp.broadcast_to(at, jnp.broadcast_shapes(at.shape, law.shape()))
-    low = getattr(support, "lower_bound", -jnp.inf)
-    under = (at < low) | (at == -jnp.inf) if support.is_discrete else at <= low
-    over = at >= getattr(support, "upper_bound", jnp.inf)
-    inside = law.cdf(jnp.where(under | over, support.feasible_like(at), at))
-    return jnp.where(under, 0, jnp.where(over, 1, inside))
