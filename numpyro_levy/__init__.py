@@ -1,6 +1,6 @@
 """Lévy random measures for NumPyro."""
 
-from numpyro_levy import laws, processes, theory
+from numpyro_levy import kernels, laws, processes, theory
 from numpyro_levy.measures import (
     Atoms,
     BetaProcess,
@@ -13,6 +13,8 @@ from numpyro_levy.measures import (
     StableMeasure,
     sample,
 )
+from numpyro_levy.primitives import lark
+from numpyro_levy.sampler import RJMCMC, JumpGibbs
 
 __all__ = [
     "Atoms",
@@ -21,9 +23,13 @@ __all__ = [
     "DirichletProcess",
     "GammaMeasure",
     "GeneralizedGammaMeasure",
+    "JumpGibbs",
     "LevyMeasure",
     "PitmanYor",
+    "RJMCMC",
     "StableMeasure",
+    "kernels",
+    "lark",
     "laws",
     "processes",
     "sample",

@@ -3,5 +3,6 @@
 from numpyro_levy.laws.base import JumpLaw
 from numpyro_levy.laws.compound import CompoundPoisson
 from numpyro_levy.laws.families import Beta, Gamma, GeneralizedGamma, Stable, Symmetric
+from numpyro_levy.laws.lognormal import LogNormal
 
-__all__ = ["Beta", "CompoundPoisson", "Gamma", "GeneralizedGamma", "JumpLaw", "Stable", "Symmetric"]
+__all__ = ["Beta", "CompoundPoisson", "Gamma", "GeneralizedGamma", "JumpLaw", "LogNormal", "Stable", "Symmetric"]

@@ -32,7 +32,7 @@ def sum_columns(column: Column, weights: jax.Array, marks: jax.Array) -> jax.Arr
         used = weights != 0
         marks = jnp.where(used[:, None], marks, marks[jnp.argmax(used)])
         columns = jax.vmap(column)(marks).astype(total.dtype)
-        return total + jnp.where(used.any(), jnp.tensordot(weights, columns, 1, "highest"), 0)
+        return total + jnp.where(used.any(), jnp.matmul(weights, columns, precision="highest"), 0)
 
     def step(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         needed = any_in_batch(chunk[0] != 0)
@@ -61,15 +61,16 @@ def weighted_sum(
     total = jnp.vectorize(partial(sum_columns, column), signature="(j),(j,d)->(n)")
     message = {
         "type": FIELD_MESSAGE,
-        "name": "field",
         "site_value": site_value,
         "kernel": kernel,
         "points": points,
-        "value": (),
+        "fn": total,
+        "args": (weights, marks),
+        "kwargs": {},
+        "value": None,
         "cond_indep_stack": [],
     }
-    cached = apply_stack(message)["value"]
-    return total(weights, marks) if isinstance(cached, tuple) else cached
+    return apply_stack(message)["value"]
 
 
 def kernel_column(

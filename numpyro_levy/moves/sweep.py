@@ -1,0 +1,141 @@
+"""One sweep over a table of atoms: a number of rounds, each with every family of moves."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from numpyro_levy.moves import plain, refit, visit, window
+from numpyro_levy.moves.glide import glide
+from numpyro_levy.moves.guide import (
+    Aim,
+    Guide,
+    curvature_at,
+    linked_columns,
+    log_typical_size,
+    prior_spread,
+)
+from numpyro_levy.moves.recipe import Recipe
+from numpyro_levy.moves.target import Array, Chain, Tally, Target, count_of
+
+KINDS = (*refit.KINDS, "glide", *plain.KINDS)
+GUIDE_DRAWS = 32
+GLIDE_ACCEPTANCE = 0.7
+ADAPTATION_RATE = 0.05
+
+
+class Tuning(NamedTuple):
+    """What warm-up learns about one measure. It is frozen afterwards."""
+
+    table: Array
+    """A typical table of atoms: the reference for the curvature and for the number of rounds."""
+    linked: Array
+    """The linked parameters that went with it."""
+    log_step_size: Array
+
+
+class Progress(NamedTuple):
+    chain: Chain
+    log_step_size: Array
+    tally: Tally
+
+
+def no_moves() -> Tally:
+    return Tally(jnp.zeros(len(KINDS)), jnp.zeros(len(KINDS)), jnp.zeros((), jnp.int32))
+
+
+def recorded(tally: Tally, first_kind: str, moves: Tally) -> Tally:
+    """`tally` with the counts of one family of moves added."""
+    start = KINDS.index(first_kind)
+    padding = (start, len(KINDS) - start - len(moves.proposed))
+    counts = (jnp.pad(counts, padding) for counts in (moves.proposed, moves.accepted))
+    return tally.merge(Tally(*counts, moves.peak))
+
+
+def aimed(guide: Guide, target: Target, recipe: Recipe, count: Array, draws: Array) -> Guide:
+    """The guide of one round, from rows drawn from the prior and the reference's count."""
+    spread, aim = prior_spread(target.marks, draws[1:, 2:]), None
+    if target.marks.geometry is not None:
+        centre = target.marks.geometry.centre
+        share = jnp.minimum(recipe.block_slots / 2 / count, 1) ** (1 / (centre.stop - centre.start))
+        aim = Aim(draws[0, 2:][centre], spread[centre] * share, 0.4 * (count > recipe.block_slots))
+    log_scale = guide.log_weight_scale
+    if target.jumps.log_end is None:
+        log_scale = jnp.maximum(log_scale, draws[:8, 1].max())
+    return guide._replace(spread=spread, aim=aim, log_weight_scale=log_scale)
+
+
+def sweep(
+    key: Array,
+    chain: Chain,
+    target: Target,
+    reference: Chain,
+    log_step_size: Array,
+    warming: Array,
+    recipe: Recipe,
+) -> Progress:
+    """The number of rounds follows the reference's count, never the current one."""
+    jumps, count = target.jumps, count_of(reference.table)
+    informed = jumps.continuous and chain.field.size > 0
+    refits = recipe.refit_moves + refit.BATCH if informed and recipe.refit_moves else 0
+    curvature = curvature_at(target, reference)
+    linked = linked_columns(target, reference, curvature)
+    common = Guide(curvature, None, log_typical_size(reference.table), None, *linked)
+
+    def one_round(key: Array, size: int | None, index: Array, progress: Progress) -> Progress:
+        chain, log_step_size, tally = progress
+        keys = jax.random.split(jax.random.fold_in(key, index), 6)
+        shape = (GUIDE_DRAWS + refits + recipe.plain_moves,)
+        floor = visit.draw_floor(chain.table, target, common.log_weight_scale)
+        fresh = [*jumps.sample(keys[0], shape, floor), target.marks.sample(keys[1], shape)]
+        draws, for_refits, for_plain = jnp.split(
+            jnp.column_stack(fresh), [GUIDE_DRAWS, GUIDE_DRAWS + refits]
+        )
+        guide, local = aimed(common, target, recipe, count, draws), target
+        if size is not None:
+            chain, local, guide, close = window.through_window(
+                jax.random.uniform(keys[2]), size, chain, target, guide
+            )
+        elif len(chain.linked):
+            # Some rounds hold the linked parameters still, in case their prior resists the shear.
+            used = jax.random.uniform(keys[2]) < recipe.linked_share
+            guide = guide._replace(
+                linked_columns=used * guide.linked_columns, linked_units=used * guide.linked_units
+            )
+
+        if refits:
+            chain, moves = visit.visit(keys[3], chain, local, guide, recipe, for_refits)
+            tally = recorded(tally, refit.KINDS[0], moves)
+        if informed and recipe.leapfrog_steps:
+            chain, moves, chance = glide(
+                keys[4], chain, local, guide, jnp.exp(log_step_size), recipe.leapfrog_steps
+            )
+            tally = recorded(tally, "glide", moves)
+            change = warming * moves.proposed[0] * ADAPTATION_RATE * (chance - GLIDE_ACCEPTANCE)
+            log_step_size = jnp.clip(log_step_size + change, -5, 0)
+        if size is not None:
+            chain = close(chain)
+        elif recipe.plain_moves:
+            chain, moves = plain.plain_moves(keys[5], chain, target, guide.spread, for_plain)
+            tally = recorded(tally, plain.KINDS[0], moves)
+        return Progress(chain, log_step_size, tally)
+
+    whole_key, window_key, share_key = jax.random.split(key, 3)
+    progress = Progress(chain, log_step_size, no_moves()._replace(peak=count_of(chain.table)))
+    size = None
+    if target.line is not None and refits:
+        size = window.window_size(len(target.line.points), recipe.window_points)
+    if size is None:
+        rounds = jnp.ceil(recipe.effort * jnp.maximum(count / recipe.atoms_per_round, 1))
+    else:
+        narrow = window.fits_in_window(target.line, size, reference.table[:, 2:])
+        narrow = jnp.sum(narrow & (reference.table[:, 0] != 0))
+        local_rounds = jnp.ceil(recipe.effort * jnp.maximum(narrow / recipe.atoms_per_round, 1))
+        local_round = partial(one_round, window_key, size)
+        progress = jax.lax.fori_loop(0, local_rounds.astype(int), local_round, progress)
+        # A round on all the points costs that of many windows, so few wide atoms get few.
+        fewest = size / len(target.line.points)
+        rounds = recipe.effort * jnp.maximum((count - narrow) / recipe.atoms_per_round, fewest)
+        rounds = jnp.floor(rounds + jax.random.uniform(share_key))
+    return jax.lax.fori_loop(0, rounds.astype(int), partial(one_round, whole_key, None), progress)

@@ -1,0 +1,132 @@
+"""The update of the measure sites given all other sites."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from numpyro_levy.failure import fail_if
+from numpyro_levy.measures.field import sum_columns
+from numpyro_levy.moves.recipe import Recipe
+from numpyro_levy.moves.sweep import Tuning, sweep
+from numpyro_levy.moves.target import Chain, Tally, Target, select, weights_of
+from numpyro_levy.sampler.posterior import Fields, Posterior, Values
+from numpyro_levy.sampler.priors import jump_prior, line_of, mark_prior
+
+FIRST_LOG_STEP_SIZE = -1.5
+
+
+def linked_values(posterior: Posterior, name: str, values: Values) -> tuple[jax.Array, Any]:
+    """The linked sites as one vector, and the function that takes it apart."""
+    flat, unravel = ravel_pytree({site: values[site] for site in posterior.linked_sites(name)})
+    return flat.astype(float), unravel
+
+
+def start_tuning(posterior: Posterior, values: Values) -> dict[str, Tuning]:
+    """For each measure, with one leading axis for the members of its batch."""
+    tuning = {}
+    for name in posterior.tables:
+        tables = values[name].reshape(-1, *values[name].shape[-2:])
+        linked = jnp.tile(linked_values(posterior, name, values)[0], (len(tables), 1))
+        tuning[name] = Tuning(tables, linked, jnp.full(len(tables), FIRST_LOG_STEP_SIZE, float))
+    return tuning
+
+
+def update_measure(
+    key: jax.Array,
+    posterior: Posterior,
+    name: str,
+    values: Values,
+    fields: Fields,
+    tuning: Tuning,
+    power: Any,
+    warming: jax.Array,
+    recipe: Recipe,
+) -> tuple[Values, Fields, Tuning, Tally]:
+    """One sweep on each member of the site's batch."""
+    run = posterior.run(values, fields)
+    measure, shape = run.measure(name), values[name].shape
+    groups = math.prod(shape[:-2])
+    members = np.arange(math.prod(measure.batch_shape)).reshape(measure.batch_shape)
+    members = jnp.asarray(np.broadcast_to(members, shape[:-2]).ravel())
+    linear = posterior.linear_calls(name)
+    calls = [run.calls[index] for index in linear]
+    edges = np.cumsum([0, *(call.value.shape[-1] for call in calls)])
+    frozen = posterior.unaffected(run.fields, [name])
+    linked, unravel = linked_values(posterior, name, values)
+    marks = mark_prior(measure.mark_space, [call.kernel for call in calls])
+    line = line_of(measure.mark_space, marks, calls)
+
+    @jax.jit
+    def column(mark: jax.Array) -> jax.Array:
+        return jnp.concatenate([jnp.zeros(0), *(run.column(call)(mark) for call in calls)])
+
+    def unpack(tables: jax.Array, joined: jax.Array, linked: jax.Array) -> tuple[Values, Fields]:
+        parts = {
+            index: joined[:, start:stop].reshape(*shape[:-2], -1)
+            for index, start, stop in zip(linear, edges[:-1], edges[1:], strict=True)
+        }
+        return {**values, **unravel(linked), name: tables.reshape(shape)}, {**frozen, **parts}
+
+    def update_group(state: tuple, inputs: tuple) -> tuple[tuple, tuple]:
+        (tables, joined, linked), (group, key, tuning) = state, inputs
+
+        def put(field: jax.Array, table: jax.Array, linked: jax.Array) -> tuple:
+            if groups == 1:
+                return table[None], field[None], linked
+            return tables.at[group].set(table), joined.at[group].set(field), linked
+
+        @jax.jit  # traced once, however many moves call it
+        def log_terms(field: jax.Array, table: jax.Array, linked: jax.Array) -> Values:
+            moved = posterior.run(*unpack(*put(field, table, linked)))
+            return posterior.conditional_terms(moved, [name], power, posterior.linked_sites(name))
+
+        member = measure.member(members[group])
+        target = Target(jump_prior(member), marks, column, log_terms, line)
+        field = sum_columns(column, weights_of(tuning.table), tuning.table[:, 2:])
+        reference = Chain(tuning.table, field, tuning.linked, None)
+        chain = Chain(tables[group], joined[group], linked, None)
+        chain = chain._replace(terms=log_terms(chain.field, chain.table, linked))
+        chain, log_step_size, tally = sweep(
+            key, chain, target, reference, tuning.log_step_size, warming, recipe
+        )
+        table = chain.table if member.num_atoms is None else member.sort(chain.table)
+        tuning = select(warming, Tuning(table, chain.linked, log_step_size), tuning)
+        return put(chain.field, table, chain.linked), (tuning, tally)
+
+    parts = [jnp.zeros((groups, 0)), *(call.value.reshape(groups, -1) for call in calls)]
+    state = values[name].reshape(groups, *shape[-2:]), jnp.concatenate(parts, axis=1), linked
+    inputs = jnp.arange(groups), jax.random.split(key, groups), tuning
+    state, (tuning, tallies) = jax.lax.scan(update_group, state, inputs)
+    tally = Tally(tallies.proposed.sum(0), tallies.accepted.sum(0), tallies.peak.max())
+    return *unpack(*state), tuning, tally
+
+
+def update_measures(
+    key: jax.Array,
+    posterior: Posterior,
+    values: Values,
+    tuning: dict[str, Tuning],
+    power: Any,
+    warming: jax.Array,
+    recipe: Recipe,
+) -> tuple[Values, Fields, dict[str, Tuning], dict[str, Tally]]:
+    """Sweep each measure in turn. After warm-up, one that has filled its table is an error."""
+    fields: Fields = {}
+    tuning, tallies = dict(tuning), {}
+    for index, name in enumerate(posterior.tables):
+        site_key, capacity = jax.random.fold_in(key, index), values[name].shape[-2]
+        values, fields, tuning[name], tallies[name] = update_measure(
+            site_key, posterior, name, values, fields, tuning[name], power, warming, recipe
+        )
+        if name in posterior.variable_size:
+            message = (
+                f"The measure {name!r} reached `max_atoms` = {capacity} after warm-up, so the "
+                "draws would be those of another model. Raise `max_atoms`."
+            )
+            full = ~warming & (tallies[name].peak >= capacity)
+            values[name] = fail_if(full, message, values[name])
+    return values, fields, tuning, tallies

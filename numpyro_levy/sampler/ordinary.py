@@ -1,0 +1,62 @@
+"""NumPyro's own samplers for the sites that are not measures, on the cached fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpyro
+from numpyro import handlers
+from numpyro.infer import NUTS, DiscreteGibbs
+from numpyro.infer.hmc import HMCState
+from numpyro.infer.util import potential_energy, unconstrain_fn
+
+from numpyro_levy.moves.target import log_likelihood_change
+from numpyro_levy.sampler.posterior import Fields, Posterior, Values
+
+
+def conditional_model(
+    posterior: Posterior, names: list[str], values: Values, fields: Fields, power: Any
+) -> Callable[[], None]:
+    """A model of the sites `names` alone, given the others.
+
+    The rest of the density enters as its change from the current values, point by point, so that
+    float32 resolves it however many points there are.
+    """
+    run = posterior.run(values, fields)
+    baseline = posterior.conditional_terms(run, names, power)
+    others = {name: value for name, value in values.items() if name not in names}
+    known = posterior.unaffected(run.fields, names)
+
+    def model() -> None:
+        with handlers.block(hide=[name for name in run.sites if name not in names]):
+            moved = posterior.run(others, known)
+        terms = posterior.conditional_terms(moved, names, power)
+        numpyro.factor("_levy_conditional", log_likelihood_change(terms, baseline))
+
+    return model
+
+
+def start_nuts(
+    key: jax.Array,
+    posterior: Posterior,
+    values: Values,
+    fields: Fields,
+    power: Any,
+    num_warmup: int,
+    options: dict[str, Any],
+) -> tuple[NUTS, HMCState]:
+    """NUTS at the current values. Supports may move with other sites, so this is redone often."""
+    names = posterior.continuous
+    model = conditional_model(posterior, names, values, fields, power)
+    z = unconstrain_fn(model, (), {}, {name: values[name] for name in names})
+    nuts = NUTS(potential_fn=lambda z: potential_energy(model, (), {}, z), **options)
+    return nuts, nuts.init(key, num_warmup, z, (), {})
+
+
+def update_discrete(
+    key: jax.Array, posterior: Posterior, values: Values, fields: Fields, power: Any
+) -> Values:
+    names = posterior.discrete
+    gibbs = DiscreteGibbs(conditional_model(posterior, names, values, fields, power))
+    state = gibbs.init(key, 0, {name: values[name] for name in names}, (), {})
+    return gibbs.sample(state, (), {}).z

@@ -1,0 +1,46 @@
+import dataclasses
+import os
+import zlib
+
+# Four devices for parallel chains. One thread each, because the tests run side by side.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+
+import jax  # noqa: E402
+import numpy as np  # noqa: E402
+import pytest  # noqa: E402
+
+import numpyro_levy as nl  # noqa: E402
+
+
+@pytest.fixture
+def seed(request):
+    """Derived from the test's name, so that nobody picks it."""
+    return zlib.crc32(request.node.name.encode()) % 2**31
+
+
+@pytest.fixture
+def rng(seed):
+    return np.random.default_rng(seed)
+
+
+@pytest.fixture
+def key(seed):
+    return jax.random.key(seed)
+
+
+@pytest.fixture(scope="session")
+def rjmcmc():
+    """`nl.RJMCMC` with parts of its recipe changed."""
+
+    def build(model, **changes):
+        sampler = nl.RJMCMC(model)
+        sampler.recipe = dataclasses.replace(sampler.recipe, **changes)
+        return sampler
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def plain_rjmcmc(rjmcmc):
+    """Only the plain moves, which compile quickest: for tests of everything around the moves."""
+    return lambda model: rjmcmc(model, refit_moves=0, leapfrog_steps=0, plain_moves=64)
