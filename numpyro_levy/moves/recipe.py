@@ -15,7 +15,7 @@ class Recipe:
 
     effort: float = 1.0
     """Multiplies the number of rounds."""
-    atoms_per_round: float = 10.0
+    atoms_per_round: float = 9.0
     refit_moves: int = 256
     plain_moves: int = 16
     leapfrog_steps: int = 32

@@ -123,19 +123,19 @@ def sweep(
 
     whole_key, window_key, share_key = jax.random.split(key, 3)
     progress = Progress(chain, log_step_size, no_moves()._replace(peak=count_of(chain.table)))
-    size = None
+
+    def rounds_for(atoms: Array, fewest: float) -> Array:
+        rounds = recipe.effort * jnp.maximum(atoms / recipe.atoms_per_round, fewest)
+        return (rounds + jax.random.uniform(share_key)).astype(int)
+
+    rounds = rounds_for(count, 1)
     if target.line is not None and refits:
-        size = window.window_size(len(target.line.points), recipe.window_points)
-    if size is None:
-        rounds = jnp.ceil(recipe.effort * jnp.maximum(count / recipe.atoms_per_round, 1))
-    else:
-        narrow = window.fits_in_window(target.line, size, reference.table[:, 2:])
-        narrow = jnp.sum(narrow & (reference.table[:, 0] != 0))
-        local_rounds = jnp.ceil(recipe.effort * jnp.maximum(narrow / recipe.atoms_per_round, 1))
-        local_round = partial(one_round, window_key, size)
-        progress = jax.lax.fori_loop(0, local_rounds.astype(int), local_round, progress)
-        # A round on all the points costs that of many windows, so few wide atoms get few.
-        fewest = size / len(target.line.points)
-        rounds = recipe.effort * jnp.maximum((count - narrow) / recipe.atoms_per_round, fewest)
-        rounds = jnp.floor(rounds + jax.random.uniform(share_key))
-    return jax.lax.fori_loop(0, rounds.astype(int), partial(one_round, whole_key, None), progress)
+        num_points = len(target.line.points)
+        if size := window.window_size(num_points, recipe.window_points):
+            narrow = window.fits_in_window(target.line, size, reference.table[:, 2:])
+            narrow = jnp.sum(narrow & (reference.table[:, 0] != 0))
+            local_round = partial(one_round, window_key, size)
+            progress = jax.lax.fori_loop(0, rounds_for(narrow, 1), local_round, progress)
+            # A round on all the points costs that of many windows, so few wide atoms get few.
+            rounds = rounds_for(count - narrow, size / num_points)
+    return jax.lax.fori_loop(0, rounds, partial(one_round, whole_key, None), progress)

@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from numpyro_levy.moves.target import Array, MarkPrior
 
@@ -49,11 +48,19 @@ def log_step_ratio(walk: Walk, sizes: Array, reverse_sizes: Array) -> Array:
     return jnp.sum(jnp.log(ratio) + 0.5 * walk.noise**2 * (1 - ratio**2))
 
 
-def log_walk_density(prior: MarkPrior, start: Array, sizes: ArrayLike, end: Array) -> Array:
+def log_walk_density(prior: MarkPrior, start: Array, sizes: Array, end: Array) -> Array:
     """The log density of `end` after one step in every walkable coordinate."""
     if prior.geometry is not None:
         end += prior.geometry.follow(end, start) - start
-    step = jnp.where(prior.logarithmic, jnp.log(end / start), end - start)
-    scale = math.sqrt(2 * math.pi) * sizes * jnp.where(prior.logarithmic, jnp.abs(end), 1)
-    terms = -0.5 * (step / sizes) ** 2 - jnp.log(scale)
-    return jnp.sum(jnp.where(prior.walkable, terms, jnp.where(step == 0, 0, -jnp.inf)))
+    # One coordinate at a time, so that a batch of parents is the axis that XLA vectorises.
+    squares, volume, matches = jnp.zeros(()), jnp.ones(()), jnp.array(True)
+    for index, (walkable, logarithmic) in enumerate(
+        zip(prior.walkable, prior.logarithmic, strict=True)
+    ):
+        if not walkable:
+            matches &= end[index] == start[index]
+            continue
+        step = jnp.log(end[index] / start[index]) if logarithmic else end[index] - start[index]
+        squares += (step / sizes[index]) ** 2
+        volume *= math.sqrt(2 * math.pi) * sizes[index] * (abs(end[index]) if logarithmic else 1)
+    return jnp.where(matches, -0.5 * squares - jnp.log(volume), -jnp.inf)

@@ -39,7 +39,7 @@ class BriefOrLongWave(kernels.Wave):
 
     def cycle_range(self, mark: Any) -> tuple[jax.Array, jax.Array]:
         brief = mark["kind"] == 2
-        return jnp.where(brief, 0.25, 1.0), jnp.where(brief, 1.0, 16.0)
+        return jnp.where(brief, 0.3, 1.5), jnp.where(brief, 1.5, 24.0)
 
 
 def default_kernel(domain: Domain, signed: bool, fixed_size: bool) -> KernelFunction:

@@ -161,7 +161,7 @@ class RJMCMC(MCMCKernel):
         elif tallies:
             accepted = sum(tally.accepted.sum() for tally in tallies.values())
             proposed = sum(tally.proposed.sum() for tally in tallies.values())
-            state = state._replace(accept_prob=accepted / proposed)
+            state = state._replace(accept_prob=accepted / jnp.maximum(proposed, 1))
 
         z = pack(z, {name: values[name] for name in posterior.tables})
         run = posterior.run(latent_values(replay(model, z)), fields)

@@ -1,0 +1,100 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+from numpyro_levy import kernels
+
+MARK = {"centre": 0.4, "width": 0.2, "shape": 0.3, "phase": 0.15, "kind": 1}
+POWER, ENVELOPE = 0.5 * 6**0.3, 2 * np.pi * 0.25 * 16**0.3
+PROFILES = {
+    kernels.Gaussian(): lambda t: np.exp(-(t**2) / 2),
+    kernels.Laplace(): lambda t: np.exp(-abs(t)),
+    kernels.Exponential(): lambda t: np.exp(-t) * (t > 0),
+    kernels.Box(): lambda t: 1.0 * (abs(t) <= 1),
+    kernels.Step(): lambda t: 1.0 * (t >= 0),
+    kernels.Peak(): lambda t: np.exp(-(abs(t) ** POWER)),
+    kernels.Dictionary([kernels.Step(), kernels.Laplace()]): lambda t: np.exp(-abs(t)),
+    kernels.RoundedPeak(): lambda t: np.exp(0.1**POWER - (t**2 + 0.01) ** (POWER / 2)),
+    kernels.Wave(): lambda t: np.cos(t + 0.3 * np.pi) * np.exp(-((t / ENVELOPE) ** 2) / 2),
+}
+INTEGRABLE = list(PROFILES)[:-2]
+
+
+def name(kernel):
+    return type(kernel).__name__
+
+
+def values(kernel, x, mark=MARK):
+    return jax.vmap(lambda point: kernel(point, mark))(jnp.asarray(x))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("kernel", PROFILES, ids=name)
+def test_values(kernel, x64):
+    x = np.linspace(-3.013, 3.07, 200)
+    with jax.enable_x64(x64):
+        expected = PROFILES[kernel]((x - 0.4) / 0.2)
+        np.testing.assert_allclose(values(kernel, x), expected, atol=1e-13 if x64 else 3e-6)
+
+
+@pytest.mark.parametrize("kernel", INTEGRABLE, ids=name)
+def test_integrals_match_quadrature(kernel):
+    profile = PROFILES[kernel]
+    expected, _ = integrate.quad(lambda x: profile((x - 0.4) / 0.2), 0.1, 0.55, points=[0.2, 0.4])
+    np.testing.assert_allclose(kernel.integral(0.1, 0.55, MARK), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", INTEGRABLE, ids=name)
+def test_averages_match_simulation(kernel, key):
+    marks = {
+        "centre": dist.Uniform(0.0, 2.0),
+        "width": dist.LogUniform(0.05, 1.0),
+        "shape": dist.Uniform(0.0, 1.0),
+        "kind": dist.Categorical(np.array([0.3, 0.7])),
+    }
+    keys = jax.random.split(key, 4)
+    draws = {
+        field: marks[field].sample(k, (200_000,)) for field, k in zip(marks, keys, strict=True)
+    }
+    simulated = jax.vmap(lambda mark: kernel(0.3, mark))(draws)
+    assert abs(kernel.average(0.3, marks) - simulated.mean()) < 4.5 * stats.sem(simulated)
+
+
+@pytest.mark.parametrize("kernel", PROFILES, ids=name)
+@settings(derandomize=True, deadline=None, max_examples=10)
+@given(width=st.floats(1e-3, 1e3), shape=st.floats(0, 1), beyond=st.floats(1e-3, 10))
+def test_constant_beyond_the_reach(kernel, width, shape, beyond):
+    mark = MARK | {"width": width, "shape": shape}
+    low, high = kernel.reach(mark)
+    near = values(kernel, [low - beyond * width, high + beyond * width], mark)
+    np.testing.assert_allclose(near, values(kernel, [-1e9, 1e9], mark), atol=1.2e-7)
+
+
+def test_several_axes_multiply():
+    mark = {"centre": np.array([0.0, 1.0]), "width": np.array([1.0, 2.0])}
+    assert kernels.Gaussian()(np.array([1.0, 5.0]), mark) == pytest.approx(np.exp(-2.5))
+    area = kernels.Box().integral(np.array([0.0, -9.0]), np.array([9.0, 9.0]), mark)
+    assert area == pytest.approx(4.0)
+
+
+def test_a_wave_keeps_its_carrier_when_it_follows():
+    wave = kernels.Wave(cycles=(1e4, 1e4))
+    moved = wave.follow(MARK, MARK | {"centre": 0.9})
+    np.testing.assert_allclose(values(wave, [0.1, 0.7], moved), values(wave, [0.1, 0.7]), atol=1e-5)
+
+
+def test_mistakes():
+    with pytest.raises(ValueError, match="Gaussian has no width"):
+        kernels.Gaussian()(0.0, 0.0)
+    with pytest.raises(ValueError, match="`width` must be positive"):
+        kernels.Laplace(width=-1)
+    with pytest.raises(ValueError, match="`kernels`"):
+        kernels.Dictionary([])
+    with pytest.raises(NotImplementedError, match="Uniform"):
+        kernels.Step().average(0.0, dist.Normal())
+    assert np.isnan(kernels.Dictionary([kernels.Step()])(0.0, MARK))
