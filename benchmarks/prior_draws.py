@@ -45,10 +45,7 @@ class SciPyTail:
         """Cubic convergence from a close start; an atom leaves as soon as it has converged."""
         d, y = self.discount, arrivals.ravel() / self.scale
         log_y = np.log(y)
-        if d == 0:
-            small = -y - np.euler_gamma
-        else:
-            small = -np.log(d * y + special.gamma(1 - d)) / d
+        small = -y - np.euler_gamma if d == 0 else -np.log(d * y + special.gamma(1 - d)) / d
         small += np.exp(small) / (1 - d)
         large = np.log(np.maximum(-log_y - (1 + d) * np.log1p(np.abs(log_y)), 0.5))
         u, todo = np.where(log_y > -1.5, small, large), np.arange(len(y))

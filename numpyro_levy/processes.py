@@ -1,4 +1,4 @@
-"""Draws of processes on a grid of times. Each function draws one path: `vmap` over keys for many."""
+"""Processes on a grid of times. Each function draws one path: `vmap` over keys for many."""
 
 import math
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, Uniform
 
+from numpyro_levy.laws.compound import distribution_function
 from numpyro_levy.laws.parameters import (
     as_count,
     as_parameter,
@@ -20,7 +21,6 @@ from numpyro_levy.laws.parameters import (
 )
 from numpyro_levy.laws.special import as_float
 from numpyro_levy.measures import Atoms, GammaMeasure, RandomMeasure
-from numpyro_levy.laws.compound import distribution_function
 from numpyro_levy.measures.points import as_points
 
 __all__ = [

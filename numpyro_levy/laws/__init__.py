@@ -5,4 +5,13 @@ from numpyro_levy.laws.compound import CompoundPoisson
 from numpyro_levy.laws.families import Beta, Gamma, GeneralizedGamma, Stable, Symmetric
 from numpyro_levy.laws.lognormal import LogNormal
 
-__all__ = ["Beta", "CompoundPoisson", "Gamma", "GeneralizedGamma", "JumpLaw", "LogNormal", "Stable", "Symmetric"]
+__all__ = [
+    "Beta",
+    "CompoundPoisson",
+    "Gamma",
+    "GeneralizedGamma",
+    "JumpLaw",
+    "LogNormal",
+    "Stable",
+    "Symmetric",
+]

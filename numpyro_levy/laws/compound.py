@@ -19,6 +19,7 @@ NO_TAIL = (
     "`jumps` has no `cdf`, which the tail above a size needs. Leave out `cutoff` and `num_atoms` "
     "to keep every jump."
 )
+TOO_FAR_IN_THE_TAIL = "`cutoff` is so far into the tail of `jumps` that hardly any draw passes it."
 MAX_REJECTION_ROUNDS = 20_000
 LOG_SIZE_TOLERANCE = 8
 """How many roundings a stored log size may be from a point that carries mass."""
@@ -47,7 +48,7 @@ class CompoundPoisson(JumpLaw):
     2.0
     """
 
-    static_fields = ("signs", "continuous")
+    static_fields = ("signs", "continuous", "has_tail", "num_listed")
     finite = True
 
     def __init__(self, rate: Any, jumps: Distribution) -> None:
@@ -56,6 +57,9 @@ class CompoundPoisson(JumpLaw):
         self.rate, self.jumps = as_parameter("rate", rate), jumps
         self.index: jax.Array | None = None
         self.continuous = not (isinstance(jumps, Delta) or jumps.support.is_discrete)
+        has_cdf = isinstance(jumps, Delta) or _has_cdf(jumps)
+        self.num_listed = 0 if has_cdf else _support_size(jumps)
+        self.has_tail = has_cdf or self.num_listed > 0
         low = jumps.v if isinstance(jumps, Delta) else getattr(jumps.support, "lower_bound", -1)
         high = jumps.v if isinstance(jumps, Delta) else getattr(jumps.support, "upper_bound", 1)
         if is_constant(low) and np.all(np.asarray(low) >= 0):
@@ -85,7 +89,7 @@ class CompoundPoisson(JumpLaw):
         leading = batched.shape[: batched.ndim - len(self.jumps.batch_shape)]
         return batched.reshape(*leading, -1)[..., self.index]
 
-    def _evaluate(self, function: Callable[[jax.Array], jax.Array], at: jax.Array) -> jax.Array:
+    def _evaluate(self, function: Callable[[jax.Array], Any], at: jax.Array) -> jax.Array:
         shape = self.jumps.batch_shape
         if self.index is not None:
             at = at.reshape(at.shape + (1,) * len(shape))
@@ -111,25 +115,16 @@ class CompoundPoisson(JumpLaw):
         edge = sign * size if self.continuous else self._snap(sign * size)
         if isinstance(jumps, Delta):
             return as_float(sign * jumps.v > sign * edge)
-        if jumps.has_enumerate_support:
-            values = jumps.enumerate_support(expand=True)
-            masses = jnp.moveaxis(jnp.exp(jumps.log_prob(values)), 0, -1)
+        if self.num_listed:
+            steps = np.arange(self.num_listed).reshape((-1,) + (1,) * len(jumps.batch_shape))
+            values = as_float(getattr(jumps.support, "lower_bound", 0) + steps)
+            values = jnp.broadcast_to(values, (self.num_listed, *jumps.batch_shape))
+            masses = jnp.moveaxis(jnp.exp(self._log_prob(values)), 0, -1)
             return (masses * (sign * jnp.moveaxis(values, 0, -1) > sign * edge[..., None])).sum(-1)
         if not self.continuous and sign < 0:
             edge = jnp.ceil(edge) - 1
         below = distribution_function(jumps, edge)
         return 1 - below if sign > 0 else below
-
-    @property
-    def has_tail(self) -> bool:
-        """Whether the tail is known above positive sizes."""
-        if isinstance(self.jumps, Delta) or self.jumps.has_enumerate_support:
-            return True
-        try:
-            jax.eval_shape(self.jumps.cdf, as_float(jnp.ones(self.jumps.batch_shape)))
-        except NotImplementedError:
-            return False
-        return True
 
     def log_total(self) -> jax.Array:
         """The log of the expected number of non-zero jumps."""
@@ -171,9 +166,11 @@ class CompoundPoisson(JumpLaw):
         return law
 
     def sample_above(
-        self, key: jax.Array, shape: tuple[int, ...], log_floor: jax.Array
+        self, key: jax.Array, shape: tuple[int, ...], log_floor: jax.Array, needed: Any = None
     ) -> tuple[jax.Array, jax.Array]:
-        """Draws by rejection. The sign is 0 where the floor was too high for any to pass."""
+        """Draws by rejection, where `needed`. The sign is 0 if no jump is above the floor."""
+        if needed is None:
+            needed = self.log_tail(log_floor) > -jnp.inf
 
         def draw(key: jax.Array) -> jax.Array:
             if self.index is not None:
@@ -189,12 +186,29 @@ class CompoundPoisson(JumpLaw):
             return rounds + 1, jnp.where(passes(weight), weight, fresh)
 
         _, weight = jax.lax.while_loop(
-            lambda state: (state[0] < MAX_REJECTION_ROUNDS) & ~passes(state[1]).all(),
+            lambda state: (state[0] < MAX_REJECTION_ROUNDS) & (needed & ~passes(state[1])).any(),
             redraw,
             (jnp.array(0), as_float(jnp.zeros(shape))),
         )
         found = passes(weight)
+        weight = fail_if(needed & ~found, TOO_FAR_IN_THE_TAIL, weight)
         return jnp.where(found, jnp.sign(weight), 0), jnp.log(jnp.where(found, jnp.abs(weight), 1))
+
+
+def _has_cdf(jumps: Distribution) -> bool:
+    try:
+        jax.eval_shape(lambda: jumps.cdf(jnp.ones(jumps.batch_shape)))
+    except NotImplementedError:
+        return False
+    return True
+
+
+def _support_size(jumps: Distribution) -> int:
+    """How many values the distribution can list; 0 if it cannot."""
+    try:
+        return len(jax.eval_shape(lambda: jumps.enumerate_support(expand=False)))
+    except (NotImplementedError, jax.errors.ConcretizationTypeError):
+        return 0
 
 
 def _largest_log_size() -> float:

@@ -1,5 +1,6 @@
 """The jump laws with infinitely many atoms."""
 
+import copy
 import math
 from typing import Any
 
@@ -8,10 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
+from numpyro_levy.failure import fail_if
 from numpyro_levy.laws import special
 from numpyro_levy.laws.base import JumpLaw, safe_log
 from numpyro_levy.laws.exponential_integral import inverse_exp1, log_exp1
-from numpyro_levy.laws.parameters import as_parameter, is_constant, require, require_positive
+from numpyro_levy.laws.parameters import (
+    as_parameter,
+    is_constant,
+    is_traced,
+    require,
+    require_positive,
+)
 
 
 def _capped_exp(log_x: jax.Array) -> jax.Array:
@@ -103,6 +111,17 @@ class Stable(JumpLaw):
         require("stability", self.stability, lambda a: (a > 0) & (a < 2), "in (0, 2)")
         require("skew", self.skew, lambda b: abs(b) <= 1, "in [-1, 1]")
         require_positive("mass", self.mass)
+
+    def summable(self) -> "Stable":
+        """This law, checked to need no compensation even if its stability has a prior."""
+        law = copy.copy(self)
+        message = "`stability` must be below 1 here, or the jumps need compensation."
+        if is_traced(self.stability):
+            law.stability = fail_if(self.stability >= 1, message, self.stability)
+        elif np.any(np.asarray(self.stability) >= 1):
+            raise ValueError(message)
+        law.compensated = self.compensate
+        return law
 
     def _log_scale(self) -> jax.Array:
         # Reflecting about α = 1 keeps the sine accurate near α = 2.

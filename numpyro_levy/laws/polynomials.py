@@ -39,7 +39,7 @@ def _ratio_table(double: bool) -> np.ndarray:
     rest = np.zeros_like(order + x)
     for k in range(300, 0, -1):
         rest = k * (k + order) / (x + 2 * k + 1 + order - rest)
-    table = (1 + order - rest) / x
+    table: np.ndarray = (1 + order - rest) / x
     for points in nodes:
         table = np.linalg.solve(np.vander(points, increasing=True), table).T
     return table

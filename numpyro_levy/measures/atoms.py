@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from numpyro_levy.failure import any_in_batch, fail_if
+from numpyro_levy.laws.compound import distribution_function
 from numpyro_levy.laws.parameters import is_traced
 from numpyro_levy.measures.base import RandomMeasure
 from numpyro_levy.measures.field import kernel_column, sum_columns, weighted_sum
-from numpyro_levy.laws.compound import distribution_function
 from numpyro_levy.measures.points import as_points
 
 Kernel = Callable[[Any, Any], Any]
 
+LARGEST_SOUND_LOG_TOTAL = 20.0
 NO_AVERAGE = (
     "This measure has a drift or compensation, which needs the average of the kernel over the "
     "marks. Pass it as `average=`, or give the kernel a method `average(x, marks)`."
@@ -57,14 +58,16 @@ class Atoms:
     def tree_unflatten(cls, _: None, children: tuple[Any, ...]) -> "Atoms":
         return cls(*children)
 
-    def _stored_log_weights(self) -> jax.Array:
-        return jnp.where(self._signs != 0, self._log_sizes, -jnp.inf)
+    def _stored_log_weights(self, normalize: bool = False) -> jax.Array:
+        log_weights = jnp.where(self._signs != 0, self._log_sizes, -jnp.inf)
+        if not normalize:
+            return log_weights
+        # A finite stand-in keeps a table without atoms, as a sampler may try, free of NaN.
+        shares = jax.nn.log_softmax(jnp.maximum(log_weights, jnp.finfo(log_weights.dtype).min / 2))
+        return jnp.where(self._signs != 0, shares, -jnp.inf)
 
-    def _log_total(self) -> jax.Array:
-        return jax.nn.logsumexp(jnp.where(self._signs != 0, self._log_sizes, -1e30), -1)
-
-    def _stored_weights(self, log_scale: Any = 0.0) -> jax.Array:
-        return self._signs * jnp.exp(jnp.where(self._signs != 0, self._log_sizes - log_scale, 0))
+    def _stored_weights(self, normalize: bool = False) -> jax.Array:
+        return self._signs * jnp.exp(self._stored_log_weights(normalize))
 
     @property
     def _rescaled(self) -> bool:
@@ -83,14 +86,12 @@ class Atoms:
     @property
     def weights(self) -> jax.Array:
         """The signed weights; zero where unused."""
-        log_scale = self._log_total()[..., None] if self._rescaled else 0.0
-        return self._shown(self._stored_weights(log_scale))
+        return self._shown(self._stored_weights(self._rescaled))
 
     @property
     def log_weights(self) -> jax.Array:
         """log|weight|, exact where `weights` underflows; -inf where unused."""
-        log_scale = self._log_total()[..., None] if self._rescaled else 0.0
-        return self._shown(self._stored_log_weights() - log_scale)
+        return self._shown(self._stored_log_weights(self._rescaled))
 
     @property
     def active(self) -> jax.Array:
@@ -109,22 +110,24 @@ class Atoms:
         """The number of atoms."""
         return (self._signs != 0).sum(-1)
 
-    def _sum(self, kernel: Kernel, points: Any) -> jax.Array:
+    def _sum(self, weights: jax.Array, kernel: Kernel, points: Any) -> jax.Array:
         unflatten = self.measure.mark_space.unflatten
-        weights = self._stored_weights()
         return weighted_sum(self._value, weights, self._flat_marks, unflatten, kernel, points)
 
     def _normalized_sum(self, kernel: Kernel, points: Any) -> jax.Array:
         """The ratio of two sums that a sampler can cache, unless they have lost precision."""
-        raw, total = self._sum(kernel, points), self._sum(_one, _one_point())
-        log_total = self._log_total()[..., None]
-        sound = jnp.abs(jnp.log(jax.lax.stop_gradient(total)) - log_total) < 1e-4
-        sound &= jnp.abs(log_total) < 20
+        log_weights = self._stored_log_weights()
+        weights = jnp.exp(jnp.minimum(log_weights, LARGEST_SOUND_LOG_TOTAL))
+        raw, total = self._sum(weights, kernel, points), self._sum(weights, _one, _one_point())
+        log_total = jax.nn.logsumexp(jax.lax.stop_gradient(log_weights), -1, keepdims=True)
+        drifted = jnp.abs(jnp.log(jax.lax.stop_gradient(total)) - log_total)
+        sound = drifted < 500 * jnp.finfo(total.dtype).eps
+        sound &= jnp.abs(log_total) < LARGEST_SOUND_LOG_TOTAL
 
         def from_logs() -> jax.Array:
             column = partial(kernel_column, kernel, self.measure.mark_space.unflatten, points)
             sum_all = jnp.vectorize(partial(sum_columns, column), signature="(j),(j,d)->(n)")
-            return sum_all(self._stored_weights(log_total), self._flat_marks)
+            return sum_all(self._stored_weights(normalize=True), self._flat_marks)
 
         ratio = raw / jnp.where(sound, total, 1)
         return jax.lax.cond(any_in_batch(~sound), from_logs, lambda: ratio)
@@ -140,9 +143,9 @@ class Atoms:
         if not callable(kernel):
             raise TypeError(f"`kernel` must be a function of a point and a mark, not {kernel!r}.")
         points = as_points(x)
-        field = (
-            self._normalized_sum(kernel, points) if self._rescaled else self._sum(kernel, points)
-        )
+        if self._rescaled:
+            return self._normalized_sum(kernel, points)
+        field = self._sum(self._stored_weights(), kernel, points)
         if self._drift is None:
             return field
         average = getattr(kernel, "average", _unknown) if average is None else average

@@ -1,10 +1,11 @@
 """Maps from free real numbers onto the fixed-size supports, for NUTS and SVI.
 
 NumPyro keeps the first transform that it sees for a site, so none may depend on a learnt value.
+`MarkSpace.refuse_learnt_bounds` sees to that.
 """
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,21 +17,6 @@ from numpyro_levy.measures.marks import MarkSpace
 from numpyro_levy.measures.supports import PaddedTable, RealsAndMarks, SeriesTable, StaticFields
 
 
-@jax.custom_jvp
-def _not_learnt(bound: jax.Array) -> jax.Array:
-    """The identity. A constant and a learnt array differ only in being differentiated."""
-    return bound
-
-
-@_not_learnt.defjvp
-def _refuse_learnt_bounds(primals: Any, tangents: Any) -> NoReturn:
-    raise ValueError(
-        "The bounds of `marks` depend on a learnt value, which NUTS and SVI would get silently "
-        "wrong. Draw the marks on a fixed range, such as Uniform(0, 1), and rescale them in the "
-        "kernel."
-    )
-
-
 class MarkBijection:
     """Each field's own bijection, between rows of free numbers and flat marks."""
 
@@ -38,11 +24,7 @@ class MarkBijection:
         self.parts = []
         self.free_size = 0
         for name, field in space.fields.items():
-            support = jax.tree.map(
-                lambda leaf: _not_learnt(leaf) if isinstance(leaf, jax.core.Tracer) else leaf,
-                field.support,
-            )
-            transform = biject_to(support)
+            transform = biject_to(field.support)
             free_shape = tuple(transform.inverse_shape(field.shape()))
             free = slice(self.free_size, self.free_size + math.prod(free_shape))
             self.parts.append((transform, free, free_shape, space.slices[name], field.shape()))

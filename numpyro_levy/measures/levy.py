@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions.util import validate_sample
 
 from numpyro_levy.failure import fail_if
-from numpyro_levy.laws import CompoundPoisson, JumpLaw
+from numpyro_levy.laws import CompoundPoisson, JumpLaw, Stable
 from numpyro_levy.laws.compound import NO_TAIL
 from numpyro_levy.laws.parameters import (
     as_count,
@@ -70,7 +70,7 @@ class LevyMeasure(RandomMeasure):
                 "`num_atoms=` (for NUTS and SVI too)."
             )
         self.law, self.mark_space, self.is_normalized = law, MarkSpace(marks), False
-        self._cutoff = None if cutoff is None else as_parameter("cutoff", cutoff)
+        self._cutoff: Any = None if cutoff is None else as_parameter("cutoff", cutoff)
         if law.finite and _is_zero(self._cutoff):
             self._cutoff = None
         truncated = num_atoms is not None or self._cutoff is not None
@@ -207,11 +207,9 @@ class LevyMeasure(RandomMeasure):
         """
         if self.law.signs != (1,):
             raise ValueError("Only a measure with positive weights can be normalised.")
-        if self._drift is not None or self.law.compensated:
-            raise ValueError(
-                "A measure with a `drift` or compensation cannot be normalised. A stable measure "
-                "needs `skew=1` and a constant `stability` below 1."
-            )
+        law = self.law.summable() if isinstance(self.law, Stable) else self.law
+        if self._drift is not None or law.compensated:
+            raise ValueError("A measure with a `drift` or compensation cannot be normalised.")
         if self._may_be_empty():
             raise ValueError(
                 "This measure can be empty, and then it cannot be normalised. Use a law with "
@@ -219,7 +217,7 @@ class LevyMeasure(RandomMeasure):
                 "that leave more than 28 atoms on average."
             )
         measure = copy.copy(self)
-        measure.is_normalized = True
+        measure.law, measure.is_normalized = law, True
         return measure
 
     def _may_be_empty(self) -> bool:
@@ -239,11 +237,7 @@ class LevyMeasure(RandomMeasure):
             f"A prior draw has more than `max_atoms` = {self.capacity} atoms. Raise `max_atoms`, "
             "or raise `cutoff`, or lower the mass."
         )
-        table = fail_if(overflowed, message, table)
-        if not self.law.finite:
-            return table
-        message = "`cutoff` is so far into the tail of `jumps` that no draw passed it."
-        return fail_if(jnp.isnan(table[..., 0]), message, table)
+        return fail_if(overflowed, message, table)
 
     def _expected_event_shape(self) -> tuple[int, ...]:
         # A padded table may have any number of rows.
@@ -252,8 +246,9 @@ class LevyMeasure(RandomMeasure):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         """The density of log sizes and marks; with a cutoff, that of a Poisson point set."""
-        value = self._broadcast(value)
-        support = self.support
+        value, support = self._broadcast(value), self.support
+        if self.num_atoms is not None:
+            self.mark_space.refuse_learnt_bounds()
         if isinstance(support, RealsAndMarks):
             log_gaps, marks = support.split(value)
             return (log_gaps - jnp.exp(log_gaps) + self.mark_space.log_prob(marks)).sum(-1)
@@ -322,4 +317,5 @@ def _sample_largest(measure: LevyMeasure, key: jax.Array, shape: tuple[int, ...]
     support = measure.support
     if isinstance(support, RealsAndMarks):
         return support.join(jnp.moveaxis(jnp.log(gaps), 0, -1), marks)
-    return _table(*truncations.largest_jumps(measure.law, measure.series, gaps), marks)
+    signs, log_sizes = truncations.largest_jumps(measure.law, measure.series, gaps)
+    return _table(signs, log_sizes, marks)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,22 @@ from numpyro.distributions import Distribution
 
 from numpyro_levy.laws.special import as_float
 
-Marks = Distribution | Mapping[str, Distribution]
+Marks: TypeAlias = Distribution | Mapping[str, Distribution]
+
+
+@jax.custom_jvp
+def _not_learnt(bound: jax.Array) -> jax.Array:
+    """The identity. A constant and a learnt array differ only in being differentiated."""
+    return bound
+
+
+@_not_learnt.defjvp
+def _refuse_learnt_bounds(primals: Any, tangents: Any) -> NoReturn:
+    raise ValueError(
+        "The bounds of `marks` depend on a learnt value, which a measure of fixed size would get "
+        "silently wrong under NUTS and SVI. Draw the marks on a fixed range, such as "
+        "Uniform(0, 1), and rescale them in the kernel."
+    )
 
 
 @jax.tree_util.register_pytree_node_class
@@ -71,6 +86,12 @@ class MarkSpace:
         """Whether draws are differentiable in the parameters of every field."""
         return not self.has_discrete and all(field.has_rsample for field in self.fields.values())
 
+    def refuse_learnt_bounds(self) -> None:
+        """Raise if the support is being differentiated, as it is when a bound is learnt."""
+        for bound in jax.tree.leaves([field.support for field in self.fields.values()]):
+            if isinstance(bound, jax.core.Tracer):
+                _not_learnt(bound)
+
     def _as_given(self, values: dict[Any, Any]) -> Any:
         return values[None] if None in values else dict(values)
 
@@ -80,7 +101,7 @@ class MarkSpace:
             for name, part in self.slices.items()
         }
 
-    def unflatten(self, flat: jax.Array) -> Any:
+    def unflatten(self, flat: Any) -> Any:
         """Marks in the form given, from `(..., size)`. Discrete fields become integers."""
         return self._as_given(
             {

@@ -151,6 +151,7 @@ class PitmanYor(RandomMeasure):
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
+        self.mark_space.refuse_learnt_bounds()
         sticks, marks = self.support.split(self._broadcast(value))
         terms = sticks - jnp.exp(sticks)
         if not self._exponential_sticks:
@@ -316,6 +317,7 @@ class StickBreakingGamma(RandomMeasure):
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
+        self.mark_space.refuse_learnt_bounds()
         reals, marks = self.support.split(self._broadcast(value))
         exponential = (reals - jnp.exp(reals) + self.mark_space.log_prob(marks)).sum(-1)
         return exponential + (self.law.mass - 1) * reals[..., 0] - gammaln(self.law.mass)

@@ -21,11 +21,10 @@ class StaticFields:
         return (self.mark_space,), (("mark_space",), settings)
 
     def eq(self, other: object, static: bool = False) -> Any:
-        mine, my_structure = jax.tree.flatten(self)
-        theirs, their_structure = jax.tree.flatten(other)
-        if my_structure != their_structure:
+        structures: list[Any] = [jax.tree.structure(each) for each in (self, other)]
+        if structures[0] != structures[1]:
             return False
-        pairs = list(zip(mine, theirs, strict=True))
+        pairs = list(zip(jax.tree.leaves(self), jax.tree.leaves(other), strict=True))
         if static:
             return all(a is b or np.array_equal(a, b) for a, b in pairs)
         return jnp.array([jnp.array_equal(a, b) for a, b in pairs], bool).all()

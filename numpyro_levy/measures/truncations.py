@@ -59,14 +59,14 @@ def default_capacity(law: JumpLaw, cutoff: Any) -> int:
     A parameter with a prior is a tracer in one trace and may be a NumPy number in the next, so the
     answer departs from 256 only for constants whose prior draws would not safely fit in 256.
     """
-    if is_constant((law, cutoff)):
+    if isinstance(law, CompoundPoisson) and cutoff is None and is_constant(law.rate):
+        count = float(np.max(law.rate))
+    elif is_constant((law, cutoff)):
         with jax.ensure_compile_time_eval():
             log_count = log_expected_count(law, cutoff)
         if isinstance(log_count, jax.core.Tracer):
             return DEFAULT_CAPACITY
         count = math.exp(min(float(np.asarray(log_count).max()), 100))
-    elif isinstance(law, CompoundPoisson) and is_constant(law.rate):
-        count = float(np.max(law.rate))
     else:
         return DEFAULT_CAPACITY
     spread = 8 * math.sqrt(count)
@@ -91,9 +91,7 @@ def sample_above_cutoff(
     live = log_arrivals < log_count
     log_floor = jnp.array(-jnp.inf) if cutoff is None else jnp.log(cutoff)
     if isinstance(law, CompoundPoisson):
-        signs, log_sizes = law.sample_above(jump_key, (capacity, *shape), log_floor)
-        # Where rejection found nothing the sign is NaN, which the caller reports.
-        signs = jnp.where(signs == 0, jnp.nan, signs)
+        signs, log_sizes = law.sample_above(jump_key, (capacity, *shape), log_floor, live[:-1])
     else:
         signs = law.sample_signs(jump_key, (capacity, *shape))
         log_sizes = just_above(law.inverse_tail(log_arrivals[:-1]), log_floor)

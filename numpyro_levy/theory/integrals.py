@@ -130,7 +130,8 @@ def cumulant(law: laws.JumpLaw, order: int) -> float:
     """The mean (order 1) or the variance (order 2) of the sum of all jumps; NaN if undefined."""
     if isinstance(law, laws.Stable) and order == 1 and law.stability > 1:
         return 0.0
-    if isinstance(law, laws.CompoundPoisson):
+    # NumPyro gives NaN for the moments of a categorical variable.
+    if isinstance(law, laws.CompoundPoisson) and not law.num_listed:
         try:
             jumps = law.jumps
             moments = jumps.mean if order == 1 else jumps.variance + jumps.mean**2
