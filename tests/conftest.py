@@ -34,7 +34,7 @@ def rjmcmc():
 
     def build(model, **changes):
         sampler = nl.RJMCMC(model)
-        sampler.recipe = dataclasses.replace(sampler.recipe, **changes)
+        sampler.recipe = dataclasses.replace(sampler.recipe, short_data_rounds=1, **changes)
         return sampler
 
     return build

@@ -101,9 +101,8 @@ def test_own_measure_and_two_columns():
 def test_long_data_are_not_recorded_unless_asked():
     def sites(**options):
         def run():
-            with handlers.trace() as trace:
-                with handlers.seed(rng_seed=0):
-                    nl.lark("f", np.zeros(100_001), domain=(0, 1), amplitude=1.0, **options)
+            with handlers.trace() as trace, handlers.seed(rng_seed=0):
+                nl.lark("f", np.zeros(100_001), domain=(0, 1), amplitude=1.0, **options)
             return {name: site["value"] for name, site in trace.items()}
 
         return jax.eval_shape(run)

@@ -5,16 +5,22 @@ NumPyro keeps the first transform that it sees for a site, so none may depend on
 """
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
-from numpyro.distributions.transforms import Transform, biject_to
+from numpyro.distributions.transforms import ParameterFreeTransform, Transform, biject_to
 
 from numpyro_levy.measures.marks import MarkSpace
-from numpyro_levy.measures.supports import PaddedTable, RealsAndMarks, SeriesTable, StaticFields
+from numpyro_levy.measures.supports import (
+    MeasureSupport,
+    PaddedTable,
+    RealsAndMarks,
+    SeriesTable,
+    StaticFields,
+)
 
 
 class MarkBijection:
@@ -155,12 +161,35 @@ class RealsAndMarksTransform(StaticFields, Transform):
         return (*shape[:-1], self.num_reals + self.num_marks * free_size)
 
 
+class Refusal(ParameterFreeTransform):
+    """Stands in for a bijection that does not exist.
+
+    `Gibbs` and model inspection pass a prior draw through the bijection and back, which works.
+    NUTS and the autoguides also need its shape or its Jacobian, and learn there what is wrong.
+    """
+
+    def __init__(self, support: MeasureSupport) -> None:
+        self.refusal = support.refusal
+
+    def __call__(self, value: Any) -> Any:
+        return value
+
+    def _inverse(self, value: Any) -> Any:
+        return value
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> NoReturn:
+        raise ValueError(self.refusal)
+
+    def log_abs_det_jacobian(self, free: Any, value: Any, intermediates: Any = None) -> NoReturn:
+        raise ValueError(self.refusal)
+
+
 @biject_to.register(PaddedTable)
 @biject_to.register(SeriesTable)
 @biject_to.register(RealsAndMarks)
 def _bijection(support: Any) -> Transform:
     if support.refusal:
-        raise ValueError(support.refusal)
+        return Refusal(support)
     if isinstance(support, SeriesTable):
         return SeriesTransform(support)
     return RealsAndMarksTransform(support)

@@ -1,6 +1,5 @@
 """The supports of measure sites."""
 
-import inspect
 from typing import Any
 
 import jax
@@ -34,17 +33,6 @@ class MeasureSupport(StaticFields, Constraint):
     """A support that gradient methods either can move through or refuse with `refusal`."""
 
     refusal: str | None
-
-    @property
-    def is_discrete(self) -> bool:  # type: ignore[override]
-        # Calling the site discrete makes init strategies and Gibbs draw it from its prior. NUTS and
-        # the autoguides ask from `numpyro.infer.util`, and would go on to complain of enumeration;
-        # they offer no other hook for saying what is wrong.
-        frame = inspect.currentframe()
-        asker = frame.f_back.f_globals.get("__name__") if frame and frame.f_back else None
-        if self.refusal and asker == "numpyro.infer.util":
-            raise ValueError(self.refusal)
-        return self.refusal is not None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

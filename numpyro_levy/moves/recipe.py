@@ -2,11 +2,24 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from numpyro_levy.moves.target import Array
+
+REFERENCES = 8
+"""Sweeps take turns with this many tables from the warm-up, so that one odd table does no harm."""
+
+
+class Phase(NamedTuple):
+    """Where a sweep stands in the run."""
+
+    power: Array
+    """The power of the likelihood."""
+    warming: Array
+    reference: Array
+    """The reference that a warm-up sweep stores, or that a later sweep uses."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +29,8 @@ class Recipe:
     effort: float = 1.0
     """Multiplies the number of rounds."""
     atoms_per_round: float = 9.0
+    short_data_rounds: float = 3.0
+    """The fewest rounds on very short data, where they are cheap; 1 from 1024 points on."""
     refit_moves: int = 256
     plain_moves: int = 16
     leapfrog_steps: int = 32
@@ -32,7 +47,11 @@ class Recipe:
         if not (isinstance(self.effort, int | float) and 0 < self.effort < math.inf):
             raise ValueError(f"`effort` must be a positive number, but it is {self.effort!r}.")
 
-    def likelihood_power(self, iteration: ArrayLike, num_warmup: ArrayLike) -> Array:
-        """Rises to 1 in warm-up: a chain that fits greedily keeps its first, clumsy explanation."""
+    def phase(self, iteration: Array, num_warmup: Array) -> Phase:
+        # The power rises to 1: a chain that fits greedily keeps its first, clumsy explanation.
         progress = (iteration + 1.0) / jnp.maximum(self.annealed_share * num_warmup, 1)
-        return self.first_power ** jnp.maximum(1 - progress, 0)
+        warming = iteration < num_warmup
+        # The references end up spread over the last tenth of the warm-up.
+        stride = jnp.where(warming, jnp.maximum(num_warmup // (10 * REFERENCES), 1), 1)
+        power = self.first_power ** jnp.maximum(1 - progress, 0)
+        return Phase(power, warming, iteration // stride % REFERENCES)

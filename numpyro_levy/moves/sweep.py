@@ -1,5 +1,6 @@
 """One sweep over a table of atoms: a number of rounds, each with every family of moves."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -28,10 +29,10 @@ ADAPTATION_RATE = 0.05
 class Tuning(NamedTuple):
     """What warm-up learns about one measure. It is frozen afterwards."""
 
-    table: Array
-    """A typical table of atoms: the reference for the curvature and for the number of rounds."""
+    tables: Array
+    """Typical tables of atoms: references for the curvature and for the number of rounds."""
     linked: Array
-    """The linked parameters that went with it."""
+    """The linked parameters that went with each."""
     log_step_size: Array
 
 
@@ -79,6 +80,7 @@ def sweep(
     jumps, count = target.jumps, count_of(reference.table)
     informed = jumps.continuous and chain.field.size > 0
     refits = recipe.refit_moves + refit.BATCH if informed and recipe.refit_moves else 0
+    plain_moves = recipe.plain_moves + (0 if informed else recipe.refit_moves)
     curvature = curvature_at(target, reference)
     linked = linked_columns(target, reference, curvature)
     common = Guide(curvature, None, log_typical_size(reference.table), None, *linked)
@@ -86,7 +88,7 @@ def sweep(
     def one_round(key: Array, size: int | None, index: Array, progress: Progress) -> Progress:
         chain, log_step_size, tally = progress
         keys = jax.random.split(jax.random.fold_in(key, index), 6)
-        shape = (GUIDE_DRAWS + refits + recipe.plain_moves,)
+        shape = (GUIDE_DRAWS + refits + plain_moves,)
         floor = visit.draw_floor(chain.table, target, common.log_weight_scale)
         fresh = [*jumps.sample(keys[0], shape, floor), target.marks.sample(keys[1], shape)]
         draws, for_refits, for_plain = jnp.split(
@@ -116,7 +118,7 @@ def sweep(
             log_step_size = jnp.clip(log_step_size + change, -5, 0)
         if size is not None:
             chain = close(chain)
-        elif recipe.plain_moves:
+        elif plain_moves:
             chain, moves = plain.plain_moves(keys[5], chain, target, guide.spread, for_plain)
             tally = recorded(tally, plain.KINDS[0], moves)
         return Progress(chain, log_step_size, tally)
@@ -128,7 +130,8 @@ def sweep(
         rounds = recipe.effort * jnp.maximum(atoms / recipe.atoms_per_round, fewest)
         return (rounds + jax.random.uniform(share_key)).astype(int)
 
-    rounds = rounds_for(count, 1)
+    cheapness = math.sqrt(1024 / max(chain.field.size, 1))
+    rounds = rounds_for(count, max(1, min(cheapness, recipe.short_data_rounds)))
     if target.line is not None and refits:
         num_points = len(target.line.points)
         if size := window.window_size(num_points, recipe.window_points):

@@ -100,7 +100,8 @@ def fixed_size_measure(
     mass = numpyro.sample(f"{name}_mass", dist.Gamma(2.0, 2 / typical))
     if stability is None:
         return GammaMeasure(mass, 1 / (2 * amplitude), signed=signed, **options)
-    return StableMeasure(stability, 0.0 if signed else 1.0, mass * amplitude**stability, **options)
+    scale = 4 * amplitude  # most atoms cover only a small part of the domain
+    return StableMeasure(stability, 0.0 if signed else 1.0, mass * scale**stability, **options)
 
 
 def lark(

@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from numpyro_levy.failure import fail_if
 from numpyro_levy.measures.field import sum_columns
-from numpyro_levy.moves.recipe import Recipe
+from numpyro_levy.moves.recipe import REFERENCES, Phase, Recipe
 from numpyro_levy.moves.sweep import Tuning, sweep
 from numpyro_levy.moves.target import Chain, Tally, Target, select, weights_of
 from numpyro_levy.sampler.posterior import Fields, Posterior, Values
@@ -29,8 +29,10 @@ def start_tuning(posterior: Posterior, values: Values) -> dict[str, Tuning]:
     """For each measure, with one leading axis for the members of its batch."""
     tuning = {}
     for name in posterior.tables:
-        tables = values[name].reshape(-1, *values[name].shape[-2:])
-        linked = jnp.tile(linked_values(posterior, name, values)[0], (len(tables), 1))
+        tables = jnp.tile(
+            values[name].reshape(-1, 1, *values[name].shape[-2:]), (1, REFERENCES, 1, 1)
+        )
+        linked = jnp.tile(linked_values(posterior, name, values)[0], (len(tables), REFERENCES, 1))
         tuning[name] = Tuning(tables, linked, jnp.full(len(tables), FIRST_LOG_STEP_SIZE, float))
     return tuning
 
@@ -42,8 +44,7 @@ def update_measure(
     values: Values,
     fields: Fields,
     tuning: Tuning,
-    power: Any,
-    warming: jax.Array,
+    phase: Phase,
     recipe: Recipe,
 ) -> tuple[Values, Fields, Tuning, Tally]:
     """One sweep on each member of the site's batch."""
@@ -82,19 +83,27 @@ def update_measure(
         @jax.jit  # traced once, however many moves call it
         def log_terms(field: jax.Array, table: jax.Array, linked: jax.Array) -> Values:
             moved = posterior.run(*unpack(*put(field, table, linked)))
-            return posterior.conditional_terms(moved, [name], power, posterior.linked_sites(name))
+            return posterior.conditional_terms(
+                moved, [name], phase.power, posterior.linked_sites(name)
+            )
 
         member = measure.member(members[group])
         target = Target(jump_prior(member), marks, column, log_terms, line)
-        field = sum_columns(column, weights_of(tuning.table), tuning.table[:, 2:])
-        reference = Chain(tuning.table, field, tuning.linked, None)
+        stored = tuning.tables[phase.reference], tuning.linked[phase.reference]
+        typical, its_linked = select(phase.warming, (tables[group], linked), stored)
+        its_field = sum_columns(column, weights_of(typical), typical[:, 2:])
+        reference = Chain(typical, its_field, its_linked, None)
         chain = Chain(tables[group], joined[group], linked, None)
         chain = chain._replace(terms=log_terms(chain.field, chain.table, linked))
         chain, log_step_size, tally = sweep(
-            key, chain, target, reference, tuning.log_step_size, warming, recipe
+            key, chain, target, reference, tuning.log_step_size, phase.warming, recipe
         )
         table = chain.table if member.num_atoms is None else member.sort(chain.table)
-        tuning = select(warming, Tuning(table, chain.linked, log_step_size), tuning)
+        tuning = Tuning(
+            tuning.tables.at[phase.reference].set(typical),
+            tuning.linked.at[phase.reference].set(its_linked),
+            log_step_size,
+        )
         return put(chain.field, table, chain.linked), (tuning, tally)
 
     parts = [jnp.zeros((groups, 0)), *(call.value.reshape(groups, -1) for call in calls)]
@@ -110,8 +119,7 @@ def update_measures(
     posterior: Posterior,
     values: Values,
     tuning: dict[str, Tuning],
-    power: Any,
-    warming: jax.Array,
+    phase: Phase,
     recipe: Recipe,
 ) -> tuple[Values, Fields, dict[str, Tuning], dict[str, Tally]]:
     """Sweep each measure in turn. After warm-up, one that has filled its table is an error."""
@@ -120,13 +128,13 @@ def update_measures(
     for index, name in enumerate(posterior.tables):
         site_key, capacity = jax.random.fold_in(key, index), values[name].shape[-2]
         values, fields, tuning[name], tallies[name] = update_measure(
-            site_key, posterior, name, values, fields, tuning[name], power, warming, recipe
+            site_key, posterior, name, values, fields, tuning[name], phase, recipe
         )
         if name in posterior.variable_size:
             message = (
                 f"The measure {name!r} reached `max_atoms` = {capacity} after warm-up, so the "
                 "draws would be those of another model. Raise `max_atoms`."
             )
-            full = ~warming & (tallies[name].peak >= capacity)
+            full = ~phase.warming & (tallies[name].peak >= capacity)
             values[name] = fail_if(full, message, values[name])
     return values, fields, tuning, tallies

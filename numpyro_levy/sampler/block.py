@@ -74,9 +74,8 @@ class JumpGibbs(MCMCKernel):
         model = partial(self.model, *model_args, **model_kwargs)
         posterior = Posterior(model, state.z, given=model_kwargs.get(GIBBS_SITES_KWARG, ()))
         key, atoms_key = jax.random.split(state.rng_key)
-        warming = state.i < state.num_warmup
-        power = self.recipe.likelihood_power(state.i, state.num_warmup)
+        phase = self.recipe.phase(state.i, state.num_warmup)
         z, _, tuning, _ = update_measures(
-            atoms_key, posterior, state.z, state.tuning, power, warming, self.recipe
+            atoms_key, posterior, state.z, state.tuning, phase, self.recipe
         )
         return state._replace(i=state.i + 1, z=z, rng_key=key, tuning=tuning)

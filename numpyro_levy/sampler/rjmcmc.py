@@ -137,13 +137,12 @@ class RJMCMC(MCMCKernel):
 
     def _step(self, model: Model, state: RJMCMCState) -> RJMCMCState:
         key, atoms_key, discrete_key, nuts_key = jax.random.split(state.rng_key, 4)
-        warming = state.i < state.num_warmup
-        power = self.recipe.likelihood_power(state.i, state.num_warmup)
+        power, warming, _ = phase = self.recipe.phase(state.i, state.num_warmup)
         # Nothing cached outlives a step, so neither rounding nor new data can leave it stale.
         values = latent_values(replay(model, state.z))
         posterior = Posterior(model, values)
         values, fields, tuning, tallies = update_measures(
-            atoms_key, posterior, values, state.tuning, power, warming, self.recipe
+            atoms_key, posterior, values, state.tuning, phase, self.recipe
         )
         if posterior.discrete:
             values = values | ordinary.update_discrete(

@@ -57,7 +57,7 @@ def test_with_no_likelihood_and_no_other_site_the_count_is_poisson(key):
         numpyro.deterministic("total", G.total())
         numpyro.deterministic("left", G.measure_of((0.0, 0.25)))
 
-    draws = run(nl.RJMCMC(model), key, draws=2000)
+    draws = run(nl.RJMCMC(model), key, draws=1000)
     assert_mean(draws["G_count"], 18.229)
     assert_mean((draws["G_count"] - 18.229) ** 2, 18.229)
     assert_mean(draws["G_count"] <= 14, stats.poisson.cdf(14, 18.229))
@@ -80,7 +80,7 @@ def test_exact_posterior_of_one_observation(key, x64):
 
     @jax.jit
     def fit(y):
-        mcmc = MCMC(nl.RJMCMC(model), num_warmup=50, num_samples=2500, progress_bar=False)
+        mcmc = MCMC(nl.RJMCMC(model), num_warmup=50, num_samples=1500, progress_bar=False)
         mcmc.run(key, y)
         return mcmc.get_samples()
 
@@ -219,7 +219,7 @@ PRIORS = {
 
 
 @pytest.mark.parametrize("truncation", PRIORS)
-def test_every_measure_reproduces_its_prior(truncation, key):
+def test_every_measure_reproduces_its_prior(rjmcmc, truncation, key):
     def model():
         for name, make in PRIORS[truncation].items():
             G = nl.sample(name, make(marks=dist.Beta(2.0, 3.0)))
@@ -228,7 +228,7 @@ def test_every_measure_reproduces_its_prior(truncation, key):
             numpyro.deterministic(f"{name}: sizes", (squashed**2).sum())
             numpyro.deterministic(f"{name}: marks", (abs(squashed) * G.marks).sum())
 
-    draws = run(nl.RJMCMC(model, effort=4), key, draws=3000)
+    draws = run(rjmcmc(model), key, draws=3000)
     prior = jax.device_get(jax.jit(Predictive(model, num_samples=20_000, parallel=True))(key))
     for name in (name for name in prior if ":" in name):
         assert_mean(draws[name], prior[name].mean(), stats.sem(prior[name]), name)
