@@ -88,6 +88,16 @@ def test_a_wave_keeps_its_carrier_when_it_follows():
     np.testing.assert_allclose(values(wave, [0.1, 0.7], moved), values(wave, [0.1, 0.7]), atol=1e-5)
 
 
+def test_a_new_shape_does_not_inherit_reach_or_integral():
+    class Hinge(kernels.Step):
+        def __call__(self, x, mark):
+            return jnp.maximum(x - mark, 0)
+
+    assert Hinge().reach(0.5) == (-np.inf, np.inf)
+    with pytest.raises(NotImplementedError, match="RoundedPeak"):
+        kernels.RoundedPeak().integral(0.0, 1.0, MARK)
+
+
 def test_mistakes():
     with pytest.raises(ValueError, match="Gaussian has no width"):
         kernels.Gaussian()(0.0, 0.0)

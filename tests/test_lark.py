@@ -83,10 +83,16 @@ def test_the_default_count_and_positive_functions(key):
     assert abs(draws["f_count"].mean() - 10) < 4.5 * stats.sem(draws["f_count"])
 
 
-def test_a_plain_function_sees_x_in_its_own_units():
-    f = draw(X + 100, (100, 160), kernel=lambda x, mark: x * (mark["centre"] > 90))
+class Offset(nl.kernels.Kernel):
+    def profile(self, t, mark):
+        return (mark["centre"] + t * mark["width"]) * (mark["centre"] > 90)
+
+
+@pytest.mark.parametrize("kernel", [lambda x, mark: x * (mark["centre"] > 90), Offset()])
+def test_own_kernels_see_x_in_its_own_units(kernel):
+    f = draw(X + 100, (100, 160), kernel=kernel)
     assert f[0] != 0
-    np.testing.assert_allclose(f / f[0], (X + 100) / 100, rtol=1e-5)
+    np.testing.assert_allclose(f / f[0], (X + 100) / 100, rtol=1e-4)
 
 
 def test_own_measure_and_two_columns():

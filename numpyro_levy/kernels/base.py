@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 QUADRATURE_NODES = 32
 
 
-def centre_of(mark: Any) -> jax.Array:
+def centre_of(mark: Any) -> Any:
     return mark["centre"] if isinstance(mark, Mapping) else mark
 
 
@@ -34,6 +34,12 @@ class Kernel:
 
     mark_fields: tuple[str, ...] = ("centre", "width")
     """The entries of a dict mark that the kernel reads."""
+
+    def __init_subclass__(cls) -> None:
+        # A new shape does not have the reach and the integral of the one that it replaces.
+        if {"profile", "__call__"} & set(vars(cls)):
+            for declared in {"antiderivative", "integral", "extent", "reach"} - set(vars(cls)):
+                setattr(cls, declared, getattr(Kernel, declared))
 
     def __init__(self, width: ArrayLike | None = None) -> None:
         if width is not None and not isinstance(width, jax.core.Tracer):
@@ -76,6 +82,8 @@ class Kernel:
 
     def reach(self, mark: Any) -> tuple[jax.Array, jax.Array]:
         """The corners of the box outside which the kernel is constant, to rounding error."""
+        if type(self).extent is Kernel.extent:
+            return jnp.array(-jnp.inf), jnp.array(jnp.inf)
         low, high = self.extent(mark)
         return centre_of(mark) + low * self.width(mark), centre_of(mark) + high * self.width(mark)
 

@@ -165,8 +165,9 @@ class RoundedPeak(Peak):
 
         return jnp.exp(exponent(0.0) - exponent(t))
 
-    def antiderivative(self, t: jax.Array, mark: Any) -> jax.Array:
-        raise NotImplementedError("RoundedPeak has no integral in closed form.")
+    def extent(self, mark: Any) -> tuple[ArrayLike, ArrayLike]:
+        radius = (_negligible_exponent() + 1) ** (1 / self.power(mark))
+        return -radius, radius
 
 
 class Wave(Kernel):
@@ -195,7 +196,7 @@ class Wave(Kernel):
 
     def _envelope(self, mark: Any) -> jax.Array:
         low, high = self.cycle_range(mark)
-        return 2 * math.pi * low * jnp.exp(jnp.log(high / low) * mark["shape"])
+        return jnp.exp(jnp.log(high / low) * mark["shape"]) * (2 * math.pi * low)
 
     def span(self, mark: Any) -> jax.Array:
         return self.width(mark) * self._envelope(mark)

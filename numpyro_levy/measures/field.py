@@ -63,6 +63,8 @@ def weighted_sum(
         "type": FIELD_MESSAGE,
         "site_value": site_value,
         "kernel": kernel,
+        "column": column,
+        "mark": jax.ShapeDtypeStruct(marks.shape[-1:], marks.dtype),
         "points": points,
         "fn": total,
         "args": (weights, marks),

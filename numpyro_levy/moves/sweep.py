@@ -50,8 +50,8 @@ def recorded(tally: Tally, first_kind: str, moves: Tally) -> Tally:
     """`tally` with the counts of one family of moves added."""
     start = KINDS.index(first_kind)
     padding = (start, len(KINDS) - start - len(moves.proposed))
-    counts = (jnp.pad(counts, padding) for counts in (moves.proposed, moves.accepted))
-    return tally.merge(Tally(*counts, moves.peak))
+    proposed, accepted = jnp.pad(moves.proposed, padding), jnp.pad(moves.accepted, padding)
+    return tally.merge(Tally(proposed, accepted, moves.peak))
 
 
 def aimed(guide: Guide, target: Target, recipe: Recipe, count: Array, draws: Array) -> Guide:
@@ -83,7 +83,7 @@ def sweep(
     plain_moves = recipe.plain_moves + (0 if informed else recipe.refit_moves)
     curvature = curvature_at(target, reference)
     linked = linked_columns(target, reference, curvature)
-    common = Guide(curvature, None, log_typical_size(reference.table), None, *linked)
+    common = Guide(curvature, jnp.zeros(0), log_typical_size(reference.table), None, *linked)
 
     def one_round(key: Array, size: int | None, index: Array, progress: Progress) -> Progress:
         chain, log_step_size, tally = progress

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 Array = jax.Array
 
@@ -116,7 +117,7 @@ def log_likelihood_change(new_terms: Any, old_terms: Any) -> Array:
     return sum((jnp.sum(new - old) for new, old in pairs), jnp.zeros(()))
 
 
-def dot(a: Array, b: Array) -> Array:
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
     """A matrix product that a GPU may not round to fewer bits."""
     return jnp.matmul(a, b, precision="highest")
 

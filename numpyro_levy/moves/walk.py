@@ -19,7 +19,7 @@ def log_uniform(uniform: Array, low: float, high: float) -> Array:
     return low * jnp.exp(math.log(high / low) * uniform)
 
 
-def choose_some(uniforms: Array, allowed: Any, share: Array) -> Array:
+def choose_some(uniforms: Array, allowed: Any, share: Array | float) -> Array:
     """One of the allowed entries for certain, and each other with probability `share`."""
     uniforms = jnp.where(allowed, uniforms, 2.0)
     return allowed & ((uniforms < share) | (uniforms == uniforms.min()))
@@ -53,7 +53,7 @@ def log_walk_density(prior: MarkPrior, start: Array, sizes: Array, end: Array) -
     if prior.geometry is not None:
         end += prior.geometry.follow(end, start) - start
     # One coordinate at a time, so that a batch of parents is the axis that XLA vectorises.
-    squares, volume, matches = jnp.zeros(()), jnp.ones(()), jnp.array(True)
+    total, matches = jnp.zeros(()), jnp.array(True)
     for index, (walkable, logarithmic) in enumerate(
         zip(prior.walkable, prior.logarithmic, strict=True)
     ):
@@ -61,6 +61,6 @@ def log_walk_density(prior: MarkPrior, start: Array, sizes: Array, end: Array) -
             matches &= end[index] == start[index]
             continue
         step = jnp.log(end[index] / start[index]) if logarithmic else end[index] - start[index]
-        squares += (step / sizes[index]) ** 2
-        volume *= math.sqrt(2 * math.pi) * sizes[index] * (abs(end[index]) if logarithmic else 1)
-    return jnp.where(matches, -0.5 * squares - jnp.log(volume), -jnp.inf)
+        scale = sizes[index] * (abs(end[index]) if logarithmic else 1)
+        total -= 0.5 * (step / sizes[index]) ** 2 + jnp.log(math.sqrt(2 * math.pi) * scale)
+    return jnp.where(matches, total, -jnp.inf)

@@ -49,7 +49,7 @@ class Plane(NamedTuple):
     new_ridge: Array
 
     def conditionals(
-        self, slope_u: Array, slope_r: Array, old: Array, new: Array
+        self, slope_u: Array, slope_r: Array, old: Array | float, new: Array | float
     ) -> tuple[Conditional, Conditional]:
         """Those of the old and new weight, from slopes taken where the weights are these."""
         cross, new_norm = self.uu + self.ur, self.uu + 2 * self.ur + self.rr

@@ -33,7 +33,7 @@ def through_window(
     The window's field holds the change since it was opened.
     """
     line = target.line
-    assert line is not None
+    assert line is not None and guide.aim is not None
     total = len(line.points)
     # Windows may start before the data, or the ends would be visited too seldom.
     start = jnp.clip((uniform * total).astype(int) - size // 2, 0, total - size)

@@ -22,7 +22,7 @@ def as_numbers(values: Any, name: str) -> tuple[np.ndarray, bool]:
             lambda t: t.replace(tzinfo=None) - t.utcoffset() if getattr(t, "tzinfo", None) else t,
             otypes=[object],
         )
-        array = np.where(array == array, in_utc(array), None).astype("datetime64[us]")
+        array = np.where(array == array, in_utc(array), "NaT").astype("datetime64[us]")
     if array.dtype.kind == "M":
         return (array - np.datetime64(0, "s")) / np.timedelta64(1, "s"), True
     if array.dtype.kind in "USmc":

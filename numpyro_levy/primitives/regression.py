@@ -54,8 +54,10 @@ def default_kernel(domain: Domain, signed: bool, fixed_size: bool) -> KernelFunc
 def is_shift_invariant(kernel: KernelFunction) -> bool:
     if isinstance(kernel, kernels.Dictionary):
         return all(map(is_shift_invariant, kernel.kernels))
-    ready = type(kernel).__call__ in (kernels.Kernel.__call__, kernels.Step.__call__)
-    return isinstance(kernel, kernels.Kernel) and ready
+    # A subclass may read the centre itself, so only the library's own classes are known to be.
+    return isinstance(kernel, kernels.Kernel) and type(kernel).__module__.startswith(
+        "numpyro_levy."
+    )
 
 
 def default_marks(

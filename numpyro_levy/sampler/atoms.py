@@ -48,11 +48,11 @@ def update_measure(
     recipe: Recipe,
 ) -> tuple[Values, Fields, Tuning, Tally]:
     """One sweep on each member of the site's batch."""
-    run = posterior.run(values, fields)
+    run = posterior.run(values, fields, with_columns=True)
     measure, shape = run.measure(name), values[name].shape
     groups = math.prod(shape[:-2])
-    members = np.arange(math.prod(measure.batch_shape)).reshape(measure.batch_shape)
-    members = jnp.asarray(np.broadcast_to(members, shape[:-2]).ravel())
+    members = jnp.arange(math.prod(measure.batch_shape)).reshape(measure.batch_shape)
+    members = jnp.broadcast_to(members, shape[:-2]).ravel()
     linear = posterior.linear_calls(name)
     calls = [run.calls[index] for index in linear]
     edges = np.cumsum([0, *(call.value.shape[-1] for call in calls)])
@@ -63,7 +63,7 @@ def update_measure(
 
     @jax.jit
     def column(mark: jax.Array) -> jax.Array:
-        return jnp.concatenate([jnp.zeros(0), *(run.column(call)(mark) for call in calls)])
+        return jnp.concatenate([jnp.zeros(0), *(call.column(mark) for call in calls)])
 
     def unpack(tables: jax.Array, joined: jax.Array, linked: jax.Array) -> tuple[Values, Fields]:
         parts = {

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpyro
 from numpyro import handlers
 from numpyro.infer import NUTS, DiscreteGibbs
 from numpyro.infer.hmc import HMCState
-from numpyro.infer.util import potential_energy, unconstrain_fn
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from numpyro_levy.moves.target import log_likelihood_change
 from numpyro_levy.sampler.posterior import Fields, Posterior, Values
@@ -36,19 +37,37 @@ def conditional_model(
     return model
 
 
+def unconstrained(model: Callable[[], None], values: Values, previous: Values) -> Values:
+    """`values` unconstrained, under supports that may have moved with other sites.
+
+    `previous` is kept where it still gives the value, because a round trip loses the edges.
+    """
+    z = unconstrain_fn(model, (), {}, values)
+    if not previous:
+        return z
+    again, rounding = (
+        constrain_fn(model, (), {}, previous),
+        4 * jnp.finfo(jnp.result_type(float)).eps,
+    )
+    same = {name: jnp.allclose(again[name], values[name], rounding, 0) for name in values}
+    return {name: jnp.where(same[name], previous[name], z[name]) for name in values}
+
+
 def start_nuts(
     key: jax.Array,
     posterior: Posterior,
     values: Values,
+    previous: Values,
     fields: Fields,
     power: Any,
+    *,
     num_warmup: int,
     options: dict[str, Any],
 ) -> tuple[NUTS, HMCState]:
-    """NUTS at the current values. Supports may move with other sites, so this is redone often."""
+    """NUTS on the continuous sites, at their current values."""
     names = posterior.continuous
     model = conditional_model(posterior, names, values, fields, power)
-    z = unconstrain_fn(model, (), {}, {name: values[name] for name in names})
+    z = unconstrained(model, {name: values[name] for name in names}, previous)
     nuts = NUTS(potential_fn=lambda z: potential_energy(model, (), {}, z), **options)
     return nuts, nuts.init(key, num_warmup, z, (), {})
 

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import get_opaque_trace_state, jaxpr_as_fun
 from numpyro import handlers
 from numpyro.distributions.constraints import Constraint, independent, real
 from numpyro.primitives import Messenger
 
 from numpyro_levy.measures import LevyMeasure, unwrap
-from numpyro_levy.measures.field import FIELD_MESSAGE, kernel_column
+from numpyro_levy.measures.field import FIELD_MESSAGE
 from numpyro_levy.sampler.dependence import inputs_used
 
 MOST_LINKED = 4
@@ -29,15 +28,17 @@ class Call(NamedTuple):
     site: str
     kernel: Callable[[Any, Any], Any]
     points: Any
+    column: Any
+    """From a flat mark to the kernel at the points, if the run was asked for columns."""
     value: jax.Array
 
 
 class FieldCache(Messenger):
     """Records the model's sums over atoms, and answers those in `known`."""
 
-    def __init__(self, sites: dict[str, Any], known: Fields) -> None:
+    def __init__(self, sites: dict[str, Any], known: Fields, with_columns: bool) -> None:
         super().__init__()
-        self.sites, self.known = sites, known
+        self.sites, self.known, self.with_columns = sites, known, with_columns
         self.calls: list[Call] = []
         self.trace_state = get_opaque_trace_state()
 
@@ -53,8 +54,14 @@ class FieldCache(Messenger):
             msg["value"] = self.known[len(self.calls)]
 
     def postprocess_message(self, msg: dict[str, Any]) -> None:
-        if (site := self._site_of(msg)) is not None:
-            self.calls.append(Call(site, msg["kernel"], msg["points"], msg["value"]))
+        if (site := self._site_of(msg)) is None:
+            return
+        column = None
+        if self.with_columns:
+            # Traced now: a kernel's closure may hold other values by the time the model returns.
+            traced = jaxpr_as_fun(jax.make_jaxpr(msg["column"])(msg["mark"]))
+            column = lambda mark: traced(mark)[0]  # noqa: E731
+        self.calls.append(Call(site, msg["kernel"], msg["points"], column, msg["value"]))
 
 
 class Run(NamedTuple):
@@ -69,10 +76,6 @@ class Run(NamedTuple):
 
     def measure(self, name: str) -> Any:
         return unwrap(self.sites[name]["fn"])
-
-    def column(self, call: Call) -> Callable[[jax.Array], jax.Array]:
-        unflatten = self.measure(call.site).mark_space.unflatten
-        return partial(kernel_column, call.kernel, unflatten, call.points)
 
     def log_terms(self, name: str) -> jax.Array:
         site = self.sites[name]
@@ -110,7 +113,7 @@ class Posterior:
         self.model = model
 
         def outputs(inputs: Values) -> Any:
-            run = self.run({name: inputs[name] for name in values}, {})
+            run = self.run({name: inputs[name] for name in values}, {}, with_columns=True)
             sites = sample_sites(run.sites)
             self.observed = {name for name in sites if sites[name]["is_observed"]} - set(given)
             self.tables = [name for name in sites if name in values and is_table(sites[name])]
@@ -122,18 +125,17 @@ class Posterior:
             self.shapes = {name: jnp.shape(value) for name, value in values.items()}
             self.call_sites = [call.site for call in run.calls]
             columns = [
-                run.column(call)(jnp.zeros(run.measure(call.site).mark_space.size))
-                for call in run.calls
+                call.column(jnp.zeros(run.measure(call.site).mark_space.size)) for call in run.calls
             ]
             return {name: run.log_terms(name) for name in sites}, run.fields, columns
 
         self.term_inputs, self.field_inputs, self.column_inputs = inputs_used(outputs, values)
 
-    def run(self, values: Values, known: Fields) -> Run:
+    def run(self, values: Values, known: Fields, with_columns: bool = False) -> Run:
         # Sums are matched to sites by identity, so no two sites may share one array.
         values = {name: jnp.array(value, copy=True) for name, value in values.items()}
         with handlers.trace() as sites:
-            cache = FieldCache(sites, known)
+            cache = FieldCache(sites, known, with_columns)
             with cache, handlers.substitute(data=values):
                 self.model()
         return Run(sites, cache.calls)

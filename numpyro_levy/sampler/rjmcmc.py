@@ -109,7 +109,7 @@ class RJMCMC(MCMCKernel):
         tables = {name: values[name] for name in posterior.tables}
         z, adapt_state = {name: values[name] for name in posterior.discrete}, None
         if posterior.continuous:
-            _, nuts = self._start_nuts(start_key, posterior, values, {}, 1.0)
+            _, nuts = self._start_nuts(start_key, posterior, values, {}, {}, 1.0)
             z, adapt_state = {**z, **nuts.z}, nuts.adapt_state
         state = RJMCMCState(
             i=jnp.zeros((), int),
@@ -126,8 +126,9 @@ class RJMCMC(MCMCKernel):
         )
         return state, finite
 
-    def _start_nuts(self, *arguments: Any) -> Any:
-        return ordinary.start_nuts(*arguments, self._num_warmup, self._nuts_options)  # type: ignore[call-arg]
+    @property
+    def _start_nuts(self) -> Callable:
+        return partial(ordinary.start_nuts, num_warmup=self._num_warmup, options=self._nuts_options)
 
     def sample(
         self, state: RJMCMCState, model_args: tuple, model_kwargs: dict[str, Any] | None
@@ -151,7 +152,8 @@ class RJMCMC(MCMCKernel):
             fields = posterior.unaffected(fields, posterior.discrete)
         z = {name: values[name] for name in posterior.discrete}
         if posterior.continuous:
-            sampler, nuts = self._start_nuts(nuts_key, posterior, values, fields, power)
+            previous = {name: state.z[name] for name in posterior.continuous}
+            sampler, nuts = self._start_nuts(nuts_key, posterior, values, previous, fields, power)
             iteration = jnp.where(warming, state.i, jnp.maximum(state.i, self._num_warmup))
             nuts = sampler.sample(nuts._replace(i=iteration, adapt_state=state.adapt_state), (), {})
             z, fields = z | nuts.z, posterior.unaffected(fields, posterior.continuous)
@@ -171,7 +173,9 @@ class RJMCMC(MCMCKernel):
             rng_key=key,
             tuning=tuning,
             moves=select(warming, state.moves, moves),
-            potential_energy=-sum(run.log_terms(name).sum() for name in sample_sites(run.sites)),
+            potential_energy=-jnp.stack(
+                [run.log_terms(n).sum() for n in sample_sites(run.sites)]
+            ).sum(),
         )
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict[str, Any] | None) -> Callable:

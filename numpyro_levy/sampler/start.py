@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.gibbs import latent_sample_sites, subsample_plate_sizes
@@ -12,6 +13,7 @@ from numpyro.infer.gibbs import latent_sample_sites, subsample_plate_sizes
 from numpyro_levy.failure import Tree, fail_if
 from numpyro_levy.measures import unwrap
 from numpyro_levy.sampler.posterior import Run, Values, is_table, sample_sites
+from numpyro_levy.sampler.state import count_name
 
 ATTEMPTS = 100
 
@@ -39,6 +41,13 @@ def check_sites(sites: dict[str, Any]) -> None:
                 f"RJMCMC cannot sample the discrete site {name!r}, whose support is not a finite "
                 "list. Use numpyro.infer.Gibbs, with nl.JumpGibbs for the measure and CustomGibbs "
                 "for this site."
+            )
+        elif site["fn"].support.is_discrete and np.any(
+            getattr(site["fn"].support, "lower_bound", 0)
+        ):
+            raise ValueError(
+                f"NumPyro's Gibbs update needs the values of the discrete site {name!r} to start "
+                "at 0. Sample such a site and add the lower bound to it."
             )
 
 
@@ -86,8 +95,8 @@ def find_start(
         run = Run(handlers.trace(seeded).get_trace(), [])
         check_sites(run.sites)
         latent = latent_sample_sites(run.sites)
-        if unknown := sorted(set(init_params) - set(latent) - set(run.sites)):
-            raise ValueError(f"`init_params` names {unknown}, which are not sites of the model.")
+        if unknown := sorted(set(init_params) - {*latent, *map(count_name, latent)}):
+            raise ValueError(f"`init_params` names {unknown}, which are not latent sites of the model.")
         values = {name: jnp.asarray(run.sites[name]["value"]) for name in latent}
         return {name: jnp.array(v, v.dtype) for name, v in values.items()}, finite_sites(run)
 

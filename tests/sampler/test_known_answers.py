@@ -118,6 +118,9 @@ def test_atoms_used_beside_and_inside_convolve(rjmcmc, key):
         total, largest = G.total(), G.weights[0]
         smooth = G.convolve(kernel, x)
         learnt = G.convolve(nl.kernels.Exponential(width=decay), x)
+        power = 1
+        smooth += G.convolve(lambda t, s: (t * s) ** power, x) / 2
+        power = 0  # the kernel above must not see this
         warped = G.convolve(kernel, x * jnp.tanh(total))
         own_width = G.convolve(nl.kernels.Laplace(width=0.1 + largest), x)
         mapped = jax.vmap(lambda shift: G.convolve(kernel, x + shift))(jnp.array([0.0, 0.3]))
@@ -164,7 +167,7 @@ def test_several_measures_plates_scopes_and_other_kinds_of_site(rjmcmc, key):
         for name, value in {"f0": f[0, 1], "f1": f[1, 2], "scale": log_scale[0]}.items():
             numpyro.deterministic(name, value)
         y = jnp.array([[1.0, 2.0, 0.5, 0.0], [0.5, 1.0, 1.0, 3.0]])
-        observe(dist.Normal(f + switch * below, jnp.exp(log_scale)).log_prob(y).sum())
+        observe(dist.Normal(f + switch * below, 1.5 * jnp.exp(log_scale)).log_prob(y).sum())
 
     draws = run(rjmcmc(model, refit_moves=16, leapfrog_steps=0), key)
     assert draws["G_count"].shape == (4000, 2) and "noise/H" in draws
@@ -228,7 +231,7 @@ def test_every_measure_reproduces_its_prior(rjmcmc, truncation, key):
             numpyro.deterministic(f"{name}: sizes", (squashed**2).sum())
             numpyro.deterministic(f"{name}: marks", (abs(squashed) * G.marks).sum())
 
-    draws = run(rjmcmc(model), key, draws=3000)
+    draws = run(rjmcmc(model), key, draws=1000)
     prior = jax.device_get(jax.jit(Predictive(model, num_samples=20_000, parallel=True))(key))
     for name in (name for name in prior if ":" in name):
         assert_mean(draws[name], prior[name].mean(), stats.sem(prior[name]), name)

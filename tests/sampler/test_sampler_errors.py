@@ -11,15 +11,14 @@ from numpyro.infer.autoguide import AutoNormal
 import numpyro_levy as nl
 
 
-def total(**options):
-    return nl.sample(
-        "G", nl.GammaMeasure(1.0, marks=dist.Uniform(0, 1), cutoff=0.5, **options)
-    ).total()
+def total():
+    return nl.sample("G", nl.GammaMeasure(1.0, marks=dist.Uniform(0, 1), cutoff=0.5)).total()
 
 
 def test_reaching_max_atoms_after_warmup(plain_rjmcmc, key):
     def model():
-        numpyro.sample("y", dist.Normal(total(max_atoms=8), 0.5), obs=200.0)
+        G = nl.sample("G", nl.GammaMeasure(1.0, marks=dist.Uniform(0, 1), cutoff=0.5, max_atoms=8))
+        numpyro.factor("many", 5.0 * G.count)
 
     mcmc = MCMC(plain_rjmcmc(model), num_warmup=50, num_samples=50, progress_bar=False)
     with pytest.raises(Exception, match="'G' reached `max_atoms` = 8"):
@@ -60,6 +59,11 @@ def unbounded():
     numpyro.sample("number", dist.Poisson(3.0))
 
 
+def offset():
+    total()
+    numpyro.sample("die", dist.DiscreteUniform(1, 6))
+
+
 def scaled():
     with numpyro.handlers.scale(scale=2.0):
         total()
@@ -73,6 +77,7 @@ def scaled():
         (subsampled, "rows.*subsample"),
         (enumerated, "'label'.*enumerate"),
         (unbounded, "'number'.*CustomGibbs"),
+        (offset, "'die' to start at 0"),
         (scaled, "'G'.*scale"),
         (lambda: None, "no latent site"),
     ],
