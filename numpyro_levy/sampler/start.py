@@ -96,7 +96,9 @@ def find_start(
         check_sites(run.sites)
         latent = latent_sample_sites(run.sites)
         if unknown := sorted(set(init_params) - {*latent, *map(count_name, latent)}):
-            raise ValueError(f"`init_params` names {unknown}, which are not latent sites of the model.")
+            raise ValueError(
+                f"`init_params` names {unknown}, which are not latent sites of the model."
+            )
         values = {name: jnp.asarray(run.sites[name]["value"]) for name in latent}
         return {name: jnp.array(v, v.dtype) for name, v in values.items()}, finite_sites(run)
 

@@ -19,7 +19,7 @@ LIKELIHOODS = ("normal", "poisson", "student")
 ROOM = 40
 STATISTICS = (
     "count", "empty", "mass", "intercept", "f0", "f1", "f2", "f1 squared",
-    "log sizes", "centres", "log widths", "shapes", "phases squared", "steps",
+    "log sizes", "centres", "log widths", "shapes", "phases squared", "steps", "misfit",
 )  # fmt: skip
 
 
@@ -78,10 +78,14 @@ def draw_prior(rng, draws, num_atoms=None):
 
 def statistics(mass, intercept, f, owner, log_size, centre, width, shape, phase, kind):
     count = np.bincount(owner, minlength=len(f))
-    per_atom = (log_size, centre, np.log(width), shape, phase**2, kind == 1)
+    # Centred, so that the noise in the count does not drown them.
+    log_width = np.log(width) - np.log(WIDTHS).mean()
+    per_atom = (log_size, centre - 0.5, log_width, shape - 0.5, phase**2 - 1, (kind == 1) - 0.2)
     sums = [np.bincount(owner, values, len(f)) for values in per_atom]
-    probes = f[:, PROBES]
-    return np.column_stack([count, count == 0, mass, intercept, probes, probes[:, 1] ** 2, *sums])
+    probes, misfit = f[:, PROBES], np.log1p((Y[2] - f) ** 2).sum(1)
+    return np.column_stack(
+        [count, count == 0, mass, intercept, probes, probes[:, 1] ** 2, *sums, misfit]
+    )
 
 
 def statistics_of_draws(draws):
@@ -126,7 +130,7 @@ def short_chain(sampler, key, y, switches, num_atoms=None):
     return mcmc.get_samples(), mcmc.last_state.moves["G"]
 
 
-def errors_in_standard_units(chain, key, likelihood, num_atoms=None, chains=24):
+def errors_in_standard_units(chain, key, likelihood, num_atoms=None, chains=32):
     """Each statistic's error against `reference`, and the moves that were accepted."""
     runs = [
         jax.device_get(chain(k, Y, switches_for(likelihood))) for k in jax.random.split(key, chains)

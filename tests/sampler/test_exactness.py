@@ -1,6 +1,8 @@
 """Each family of moves, and the default mixture, against answers found without the sampler."""
 
+import dataclasses
 from functools import cache, partial
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -9,69 +11,148 @@ import pytest
 import small_lark as small
 from scipy import stats
 
-from numpyro_levy.moves import glide, plain, refit, visit, walk
-from numpyro_levy.moves.sweep import KINDS
+import numpyro_levy as nl
+from numpyro_levy.moves import glide, plain, refit, sweep, visit, walk
 
 pytestmark = pytest.mark.gpu
 
-# About 400 comparisons, with errors from 24 chains: one in 200 suites would fail by chance.
-LIMIT = stats.t.isf(0.005 / 400 / 2, 23)
+# About 400 comparisons, with errors from 32 chains: one in 200 suites would fail by chance.
+LIMIT = stats.t.isf(0.005 / 400 / 2, 31)
 
-RECIPES = {
-    "default": {"refit_moves": 48, "leapfrog_steps": 8},
-    "plain": {"refit_moves": 0, "leapfrog_steps": 0, "plain_moves": 128},
-    "refit": {"refit_moves": 96, "leapfrog_steps": 0, "plain_moves": 0},
-    "glide": {"refit_moves": 0, "leapfrog_steps": 8, "plain_moves": 8, "effort": 5},
-    "small blocks in windows": {
-        "refit_moves": 32, "leapfrog_steps": 4, "plain_moves": 0, "effort": 2,
-        "block_slots": 4, "window_points": 12,
-    },
-}  # fmt: skip
-MOVES_USED = {
-    "default": KINDS,
-    "plain": plain.KINDS,
-    "refit": refit.KINDS,
-    "glide": ("glide",),
-    "small blocks in windows": (*refit.KINDS, "glide"),
+# The default recipe, in shorter rounds. Each layout is compiled once, with traced switches.
+SHORT = {"refit_moves": 48, "leapfrog_steps": 8, "short_data_rounds": 1}
+LAYOUTS = {
+    "whole": SHORT,
+    "windows": SHORT | {"refit_moves": 32, "plain_moves": 0, "block_slots": 4, "window_points": 12},
 }
-EACH_RECIPE = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in RECIPES]
+FAMILIES = {
+    "refit": (visit, "visit", refit.KINDS),
+    "glide": (sweep, "glide", ("glide",)),
+    "plain": (plain, "plain_moves", plain.KINDS),
+}
+MIXTURES = {
+    "default": ("whole", ("refit", "glide", "plain"), 1),
+    "plain": ("whole", ("plain",), 5),
+    "refit": ("whole", ("refit",), 2),
+    "glide": ("whole", ("glide", "plain"), 4),
+    "small blocks in windows": ("windows", ("refit", "glide"), 1.5),
+}
+"""Layout, families of moves and effort."""
+
+
+def zero(term, *_):
+    return jnp.zeros_like(term)
+
+
+def zero_if_possible(term, *_):
+    return jnp.where(term > -jnp.inf, 0, term)
+
+
+def zero_second(pair, *_):
+    return pair[0], zero(pair[1])
+
+
+def without_expected_count(ratio, target, count):
+    return -jnp.log(count)
+
+
+def without_birth_rate(ratio, problem, kind, count):
+    return ratio + np.log(refit.RATES[0]) * (1 * (kind == refit.BIRTH) - (kind == refit.DEATH))
+
+
+FAULTS = {
+    "no expected count in a plain birth": (
+        "plain",
+        plain,
+        "log_birth_ratio",
+        without_expected_count,
+    ),
+    "no Jacobian of a log-scale step": ("plain", walk, "take_step", zero_second),
+    "no rate of births": ("refit", refit, "log_count_ratio", without_birth_rate),
+    "no density of aimed births": ("refit", refit, "propose_fresh", zero_second),
+    "no second stage": ("refit", refit, "log_confirmation", zero),
+    "no kinetic energy": ("glide", glide, "kinetic_energy", zero),
+    "no chance of the block": (
+        "small blocks in windows",
+        visit,
+        "log_count_weights",
+        zero_if_possible,
+    ),
+}
+
+
+def switched(on, move, key, chain, *args):
+    """The move, or nothing."""
+    made = partial(move, key, chain, *args)
+    _, *rest = jax.tree.map(zero, jax.eval_shape(made))
+    return jax.lax.cond(on, made, lambda: (chain, *rest))
+
+
+def faulty(on, function, fault, *args):
+    right = function(*args)
+    return jax.tree.map(partial(jnp.where, on), fault(right, *args), right)
 
 
 @cache
-def compiled(rjmcmc, recipe):
-    return jax.jit(partial(small.short_chain, rjmcmc(small.model, **RECIPES[recipe])))
+def compiled(layout):
+    @jax.jit
+    def chain(families, faults, effort, *arguments):
+        sampler = nl.RJMCMC(small.model)
+        sampler.recipe = dataclasses.replace(sampler.recipe, **LAYOUTS[layout])
+        object.__setattr__(sampler.recipe, "effort", effort)
+        for on, (module, name, _) in zip(families, FAMILIES.values(), strict=True):
+            mock.patch.object(module, name, partial(switched, on, getattr(module, name))).start()
+        for on, (_, module, name, fault) in zip(faults, FAULTS.values(), strict=True):
+            mock.patch.object(
+                module, name, partial(faulty, on, getattr(module, name), fault)
+            ).start()
+        try:
+            return small.short_chain(sampler, *arguments)
+        finally:
+            mock.patch.stopall()
+
+    return chain
+
+
+def chain_of(mixture, fault=None):
+    layout, families, effort = MIXTURES[mixture]
+    switches = np.isin(list(FAMILIES), families), np.array([name == fault for name in FAULTS])
+    return partial(compiled(layout), *switches, float(effort))
+
+
+def grouped(name, mixture):
+    return pytest.param(name, marks=pytest.mark.xdist_group(MIXTURES[mixture][0]))
+
+
+EACH_MIXTURE = [grouped(name, name) for name in MIXTURES]
 
 
 def assert_small(errors):
     assert max(map(abs, errors.values())) < LIMIT, {k: round(v, 1) for k, v in errors.items()}
 
 
-@pytest.mark.parametrize("recipe", EACH_RECIPE)
-def test_without_a_likelihood_the_prior_is_sampled(rjmcmc, recipe, key):
-    errors, _ = small.errors_in_standard_units(compiled(rjmcmc, recipe), key, None)
-    assert_small(errors)
+@pytest.mark.parametrize("mixture", EACH_MIXTURE)
+def test_without_a_likelihood_the_prior_is_sampled(mixture, key):
+    assert_small(small.errors_in_standard_units(chain_of(mixture), key, None)[0])
 
 
 @pytest.mark.parametrize("likelihood", small.LIKELIHOODS)
-@pytest.mark.parametrize("recipe", EACH_RECIPE)
-def test_posterior_matches_importance_sampling(rjmcmc, recipe, likelihood, key):
-    errors, accepted = small.errors_in_standard_units(compiled(rjmcmc, recipe), key, likelihood)
+@pytest.mark.parametrize("mixture", EACH_MIXTURE)
+def test_posterior_matches_importance_sampling(mixture, likelihood, key):
+    errors, accepted = small.errors_in_standard_units(chain_of(mixture), key, likelihood)
     assert_small(errors)
-    assert all(accepted[KINDS.index(kind)] > 50 for kind in MOVES_USED[recipe]), accepted
+    used = [kind for family in MIXTURES[mixture][1] for kind in FAMILIES[family][2]]
+    assert list(accepted > 50) == [kind in used for kind in sweep.KINDS], accepted
 
 
-@pytest.mark.parametrize("recipe", EACH_RECIPE)
-def test_ranks_are_calibrated(rjmcmc, recipe, key, rng):
+@pytest.mark.parametrize("mixture", EACH_MIXTURE)
+def test_ranks_are_calibrated(mixture, key, rng):
     replicates, names = 64, ("count", "mass", "f0", "f1", "f2")
     columns = [small.STATISTICS.index(name) for name in names]
-    ranks = []
-    for f, truth, chain_key in zip(
-        *small.draw_prior(rng, replicates), jax.random.split(key, replicates), strict=True
-    ):
-        y = small.simulate(rng, f)
-        draws, _ = jax.device_get(
-            compiled(rjmcmc, recipe)(chain_key, y, small.switches_for("normal"))
-        )
+    chain, normal, ranks = chain_of(mixture), small.switches_for("normal"), []
+    keys = jax.random.split(key, replicates)
+    for f, truth, chain_key in zip(*small.draw_prior(rng, replicates), keys, strict=True):
+        draws, _ = jax.device_get(chain(chain_key, small.simulate(rng, f), normal))
         values = small.statistics_of_draws(draws)[20::21, columns]
         ties = rng.integers((values == truth[columns]).sum(0) + 1)
         ranks.append((values < truth[columns]).sum(0) + ties)
@@ -79,51 +160,20 @@ def test_ranks_are_calibrated(rjmcmc, recipe, key, rng):
         assert stats.chisquare(np.bincount(rank // 2, minlength=5)).pvalue > 0.005 / 25, name
 
 
+@pytest.mark.parametrize("fault", [grouped(name, spec[0]) for name, spec in FAULTS.items()])
+def test_a_dropped_term_is_caught(fault, key):
+    chain = chain_of(FAULTS[fault][0], fault)
+    checks = (
+        small.errors_in_standard_units(chain, key, data)[0] for data in ("student", None, "normal")
+    )
+    assert any(max(map(abs, errors.values())) > LIMIT for errors in checks)
+
+
+@pytest.mark.xdist_group("windows")
 def test_fixed_size_measure_matches_importance_sampling(rjmcmc, key):
-    sampler = rjmcmc(small.model, **RECIPES["default"])
+    sampler = rjmcmc(small.model, refit_moves=48, leapfrog_steps=8)
     chain = jax.jit(partial(small.short_chain, sampler, num_atoms=6))
     for likelihood in (None, "normal", "student"):
         errors, accepted = small.errors_in_standard_units(chain, key, likelihood, num_atoms=6)
         assert_small(errors)
-    assert all(accepted[KINDS.index(kind)] > 50 for kind in ("walk", "redraw", "glide"))
-
-
-def zero(term):
-    return jnp.zeros_like(term)
-
-
-FAULTS = {
-    "no count factor in a plain birth": (plain, "log_birth_ratio", zero),
-    "no count factor in a birth": (
-        refit,
-        "log_count_ratio",
-        lambda r: jnp.where(r > -jnp.inf, 0, r),
-    ),
-    "no density of aimed births": (refit, "propose_fresh", lambda out: (out[0], zero(out[1]))),
-    "no Jacobian of a log-scale step": (walk, "take_step", lambda out: (out[0], zero(out[1]))),
-    "no chance of the block": (visit, "log_count_weights", lambda w: jnp.where(w > -jnp.inf, 0, w)),
-    "no second stage": (refit, "log_confirmation", zero),
-    "no kinetic energy": (glide, "kinetic_energy", zero),
-}
-
-
-def test_a_dropped_term_is_caught(rjmcmc, monkeypatch, key):
-    sampler = rjmcmc(small.model, refit_moves=48, leapfrog_steps=8, effort=2, block_slots=6)
-
-    @jax.jit
-    def chain(active, *arguments):
-        def faulty(index, original, fault, *args):
-            right = original(*args)
-            return jax.tree.map(partial(jnp.where, active == index), fault(right), right)
-
-        for index, (module, name, fault) in enumerate(FAULTS.values()):
-            monkeypatch.setattr(module, name, partial(faulty, index, getattr(module, name), fault))
-        return small.short_chain(sampler, *arguments)
-
-    def worst(index):
-        errors, _ = small.errors_in_standard_units(partial(chain, index), key, "student")
-        return max(map(abs, errors.values()))
-
-    assert worst(-1) < LIMIT
-    caught = {name: worst(index) for index, name in enumerate(FAULTS)}
-    assert min(caught.values()) > LIMIT, caught
+    assert all(accepted[sweep.KINDS.index(kind)] > 50 for kind in ("walk", "redraw", "glide"))
