@@ -41,7 +41,7 @@ def plain_moves(
     capacity, width = chain.table.shape
     uniforms, noises = uniforms_and_normals(key, len(fresh_rows), 4 + width, width - 1)
     rates = RATES if jumps.log_end is None else FIXED_COUNT_RATES
-    kinds = jnp.sum(uniforms[:, :1] >= np.cumsum(rates)[:-1], axis=1)
+    kinds = jnp.sum(uniforms[:, :1] >= jnp.cumsum(jnp.asarray(rates))[:-1], axis=1)
     walkable = np.append(jumps.continuous, prior.walkable)
     redrawable = np.append(jumps.log_end is None, np.ones(np.max(prior.field_index) + 1, bool))
 

@@ -12,7 +12,7 @@ import small_lark as small
 from scipy import stats
 
 import numpyro_levy as nl
-from numpyro_levy.moves import glide, plain, refit, sweep, visit, walk
+from numpyro_levy.moves import plain, refit, sweep, visit, walk
 
 pytestmark = pytest.mark.gpu
 
@@ -71,7 +71,6 @@ FAULTS = {
     "no rate of births": ("refit", refit, "log_count_ratio", without_birth_rate),
     "no density of aimed births": ("refit", refit, "propose_fresh", zero_second),
     "no second stage": ("refit", refit, "log_confirmation", zero),
-    "no kinetic energy": ("glide", glide, "kinetic_energy", zero),
     "no chance of the block": (
         "small blocks in windows",
         visit,
@@ -96,10 +95,11 @@ def faulty(on, function, fault, *args):
 @cache
 def compiled(layout):
     @jax.jit
-    def chain(families, faults, effort, *arguments):
+    def chain(families, faults, effort, plain_rates, *arguments):
         sampler = nl.RJMCMC(small.model)
         sampler.recipe = dataclasses.replace(sampler.recipe, **LAYOUTS[layout])
         object.__setattr__(sampler.recipe, "effort", effort)
+        mock.patch.object(plain, "RATES", plain_rates).start()
         for on, (module, name, _) in zip(families, FAMILIES.values(), strict=True):
             mock.patch.object(module, name, partial(switched, on, getattr(module, name))).start()
         for on, (_, module, name, fault) in zip(faults, FAULTS.values(), strict=True):
@@ -117,7 +117,9 @@ def compiled(layout):
 def chain_of(mixture, fault=None):
     layout, families, effort = MIXTURES[mixture]
     switches = np.isin(list(FAMILIES), families), np.array([name == fault for name in FAULTS])
-    return partial(compiled(layout), *switches, float(effort))
+    # Alone, the plain moves mostly walk: a quick turnover of atoms would hide a wrong walk.
+    rates = (0.05, 0.05, 0.88, 0.02) if mixture == "plain" else plain.RATES
+    return partial(compiled(layout), *switches, float(effort), np.array(rates))
 
 
 def grouped(name, mixture):
@@ -164,7 +166,7 @@ def test_ranks_are_calibrated(mixture, key, rng):
 def test_a_dropped_term_is_caught(fault, key):
     chain = chain_of(FAULTS[fault][0], fault)
     checks = (
-        small.errors_in_standard_units(chain, key, data)[0] for data in ("student", None, "normal")
+        small.errors_in_standard_units(chain, key, data)[0] for data in ("normal", None, "student")
     )
     assert any(max(map(abs, errors.values())) > LIMIT for errors in checks)
 
