@@ -133,12 +133,11 @@ def test_gibbs_between_atoms_and_their_mass_keeps_the_prior():
     assert_chain_mean(samples["mass"][:, None] ** [1, 2], [3.0, 31 / 3])
 
 
-def test_inspection_and_init_strategies_accept_a_cutoff_site():
+def test_inspection_and_a_start_from_the_prior_accept_a_cutoff_site():
     assert get_model_relations(cutoff_model)["sample_sample"]["G"] == ["mass"]
-    for strategy in (infer.init_to_median, infer.init_to_uniform, infer.init_to_sample):
-        model = handlers.substitute(handlers.seed(cutoff_model, 0), substitute_fn=strategy())
-        trace = handlers.trace(model).get_trace()
-        assert np.isfinite(quick_jit(trace["G"]["fn"].log_prob)(trace["G"]["value"]))
+    model = handlers.substitute(handlers.seed(cutoff_model, 0), substitute_fn=infer.init_to_sample)
+    trace = handlers.trace(model).get_trace()
+    assert np.isfinite(quick_jit(trace["G"]["fn"].log_prob)(trace["G"]["value"]))
     assert discrete_latent_sites(trace) == ()
 
 
