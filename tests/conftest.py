@@ -1,9 +1,15 @@
 import dataclasses
 import os
+import sys
 import zlib
 
-# Four devices for parallel chains. One thread each, because the tests run side by side.
+# Four devices, for parallel chains.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+
+# One core for each xdist worker: XLA's thread pools run half as fast when they share cores.
+if sys.platform == "linux" and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
 
 import jax  # noqa: E402
 import numpy as np  # noqa: E402
