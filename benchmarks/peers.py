@@ -135,7 +135,7 @@ def bass(x, y, truth):
 
 def bart(x, y, truth):
     def fit(draws):
-        data = x[None].astype(np.float32), y.astype(np.float32)
+        data = x[:, None].astype(np.float32), y.astype(np.float32)
         model = gbart(*data, numcut=len(x), ndpost=draws, nskip=draws, printevery=None)
         return np.asarray(model.yhat_train_mean)
 

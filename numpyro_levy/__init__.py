@@ -1,6 +1,7 @@
 """Lévy random measures for NumPyro."""
 
 from numpyro_levy import kernels, laws, processes, theory
+from numpyro_levy.analysis.curves import band, curve
 from numpyro_levy.measures import (
     Atoms,
     BetaProcess,
@@ -28,6 +29,8 @@ __all__ = [
     "PitmanYor",
     "RJMCMC",
     "StableMeasure",
+    "band",
+    "curve",
     "kernels",
     "lark",
     "laws",

@@ -2,9 +2,16 @@ import dataclasses
 import os
 import sys
 import zlib
+from importlib.metadata import version
 
 # Four devices, for parallel chains.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+
+# These halve the time that JAX 0.10 takes to compile, which is most of the suite's time.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    )
 
 # One core for each xdist worker: XLA's thread pools run half as fast when they share cores.
 if sys.platform == "linux" and (worker := os.environ.get("PYTEST_XDIST_WORKER")):

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from numpyro_levy.failure import any_in_batch
 from numpyro_levy.moves.guide import Guide, distance_from
 from numpyro_levy.moves.target import (
     Array,
@@ -139,7 +140,7 @@ def glide(
 
     momentum = jnp.where(moving, noise[len(table) : -1], 0)
     state = (start, momentum, jnp.zeros(()), chain)
-    steps = jnp.where(worthwhile, num_steps + 1, 0)
+    steps = jnp.where(any_in_batch(worthwhile), num_steps + 1, 0)
     _, final_momentum, log_ratio, moved = jax.lax.fori_loop(0, steps, leapfrog, state)
     log_ratio += kinetic_energy(momentum) - kinetic_energy(final_momentum)
     admitted = jax.vmap(target.admits)(moved.table[rows, 2:]) | ~moving[:, 0]

@@ -28,7 +28,7 @@ class Recipe:
 
     effort: float = 1.0
     """Multiplies the number of rounds."""
-    atoms_per_round: float = 9.0
+    atoms_per_round: float = 6.5
     short_data_rounds: float = 3.0
     """The fewest rounds on very short data, where they are cheap; 1 from 1024 points on."""
     refit_moves: int = 256

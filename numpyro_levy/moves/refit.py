@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from numpyro_levy.failure import any_in_batch
 from numpyro_levy.moves import walk as walks
 from numpyro_levy.moves.block import Block, Problem, exchange_in_inverse, regressions
 from numpyro_levy.moves.fresh import Fresh, propose_fresh
@@ -262,8 +263,12 @@ def run_moves(draws: Draw, block: Block, problem: Problem) -> tuple[Block, Tally
             jnp.maximum(peak, count),
         )
 
+    def unfinished(state: tuple) -> Array:
+        # A chain that is done makes no more moves, so vectorised chains need not mask their state.
+        return any_in_batch(state[0] < num_moves)
+
     zero = jnp.zeros((), jnp.int32)
     state = (zero, block, (zero, block.columns[0]), jnp.zeros(len(KINDS)), zero)
-    _, block, _, accepted, peak = jax.lax.while_loop(lambda s: s[0] < num_moves, step, state)
+    _, block, _, accepted, peak = jax.lax.while_loop(unfinished, step, state)
     proposed = jnp.sum(draws.kind[:num_moves, None] == np.arange(len(KINDS)), 0, float)
     return block, Tally(proposed, accepted, peak)

@@ -1,7 +1,7 @@
 """LARK: a function that is a sum of an unknown number of kernels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ import numpyro.distributions as dist
 
 from numpyro_levy import kernels, laws
 from numpyro_levy.laws.parameters import as_count, as_parameter, require_positive
-from numpyro_levy.measures import GammaMeasure, LevyMeasure, StableMeasure, sample
+from numpyro_levy.measures import Atoms, GammaMeasure, LevyMeasure, StableMeasure, sample
+from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import Domain
 
 KernelFunction = Callable[[Any, Any], Any]
@@ -22,16 +23,6 @@ WIDTHS = (2e-4, 0.5)
 SIZE_SPREAD = 1.1
 MAX_ATOMS = 256
 LARGEST_RECORDED = 100_000
-
-
-class Lark(NamedTuple):
-    """What `lark` leaves in its site's `infer` dict, for reading the atoms later."""
-
-    name: str
-    kernel: KernelFunction
-    points: Any
-    origin: np.ndarray
-    domain: Domain
 
 
 class BriefOrLongWave(kernels.Wave):
@@ -184,8 +175,8 @@ def lark(
             room = MAX_ATOMS if max_atoms is None else max_atoms
             measure = variable_size_measure(name, amplitude, signed, marks=marks, max_atoms=room)
 
-    about = Lark(name, kernel, points, origin, box)
-    atoms = sample(f"{name}_atoms", measure, infer={"lark": about})
+    about = Curve({"f": lambda at: atoms.convolve(kernel, at)}, box, origin, kernel, points)
+    atoms: Atoms = sample(f"{name}_atoms", measure, infer={CURVE: about})
     f = atoms.convolve(kernel, points)
     # What `deterministic` returns may be a stored value for other points, so it is not used.
     if len(points) <= LARGEST_RECORDED if record is None else record:

@@ -69,6 +69,13 @@ class Run(NamedTuple):
 
     sites: dict[str, Any]
     calls: list[Call]
+    terms: Values
+    """Log densities that were found while the cache was listening."""
+
+    @classmethod
+    def of(cls, model: Callable[[], Any]) -> "Run":
+        """A run without the cache."""
+        return cls(handlers.trace(model).get_trace(), [], {})
 
     @property
     def fields(self) -> Fields:
@@ -78,6 +85,8 @@ class Run(NamedTuple):
         return unwrap(self.sites[name]["fn"])
 
     def log_terms(self, name: str) -> jax.Array:
+        if name in self.terms:
+            return self.terms[name]
         site = self.sites[name]
         extra = (site["intermediates"],) if site["intermediates"] else ()
         terms = site["fn"].log_prob(site["value"], *extra)
@@ -138,7 +147,12 @@ class Posterior:
             cache = FieldCache(sites, known, with_columns)
             with cache, handlers.substitute(data=values):
                 self.model()
-        return Run(sites, cache.calls)
+                run = Run(sites, cache.calls, {})
+                # A likelihood, such as a mixture's, may ask for sums over atoms in `log_prob`.
+                for name, site in sample_sites(sites).items():
+                    if unwrap(site["fn"]) is None:
+                        run.terms[name] = run.log_terms(name)
+        return run
 
     def unaffected(self, fields: Fields, changed: Iterable[str]) -> Fields:
         """The fields that stay valid when these sites change."""

@@ -32,7 +32,7 @@ def replay(model: Model, z: dict[str, Any]) -> Run:
             return constrained(site, flat[site["name"]])
         return None
 
-    return Run(handlers.trace(handlers.substitute(model, substitute_fn=value_of)).get_trace(), [])
+    return Run.of(handlers.substitute(model, substitute_fn=value_of))
 
 
 def latent_values(run: Run) -> Values:

@@ -92,7 +92,7 @@ def find_start(
     @jax.jit
     def attempt(key: jax.Array) -> tuple[Values, Values]:
         seeded = handlers.substitute(handlers.seed(model, key), substitute_fn=initial_value)
-        run = Run(handlers.trace(seeded).get_trace(), [])
+        run = Run.of(seeded)
         check_sites(run.sites)
         latent = latent_sample_sites(run.sites)
         if unknown := sorted(set(init_params) - {*latent, *map(count_name, latent)}):

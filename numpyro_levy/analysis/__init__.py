@@ -1,0 +1,1 @@
+"""What to do with draws: judge, summarise, plot and store them."""
