@@ -1,6 +1,7 @@
 """A small model that every move acts on, and its prior and posterior computed in NumPy alone."""
 
 from functools import cache
+from operator import itemgetter
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ PROBES = np.argsort(X)[[2, 11, 20]]
 CUTOFF, RATE, SHARES, WIDTHS = 0.3, 0.7, np.array([0.5, 0.2, 0.3]), (0.02, 0.4)
 KERNEL = nl.kernels.Dictionary([nl.kernels.Gaussian(), nl.kernels.Step(), nl.kernels.Wave()])
 LIKELIHOODS = ("normal", "poisson", "student")
-ROOM = 40
+ROOM, CHAINS = 40, 32
 STATISTICS = (
     "count", "empty", "mass", "intercept", "f0", "f1", "f2", "f1 squared",
     "log sizes", "centres", "log widths", "shapes", "phases squared", "steps", "misfit",
@@ -130,11 +131,21 @@ def short_chain(sampler, key, y, switches, num_atoms=None):
     return mcmc.get_samples(), mcmc.last_state.moves["G"]
 
 
-def errors_in_standard_units(chain, key, likelihood, num_atoms=None, chains=32):
+def run_chains(chain, keys, ys, switches):
+    """A chain for each key and data set: in turn on a CPU, and `CHAINS` at once elsewhere."""
+    if jax.default_backend() == "cpu":
+        return [jax.device_get(chain(key, y, switches)) for key, y in zip(keys, ys, strict=True)]
+    runs, together = [], jax.vmap(chain, (0, 0, None))
+    for start in range(0, len(keys), CHAINS):
+        rows = slice(start, start + CHAINS)
+        batch = jax.device_get(together(keys[rows], np.array(ys[rows]), switches))
+        runs += [jax.tree.map(itemgetter(row), batch) for row in range(len(keys[rows]))]
+    return runs
+
+
+def errors_in_standard_units(chain, key, likelihood, num_atoms=None, chains=CHAINS):
     """Each statistic's error against `reference`, and the moves that were accepted."""
-    runs = [
-        jax.device_get(chain(k, Y, switches_for(likelihood))) for k in jax.random.split(key, chains)
-    ]
+    runs = run_chains(chain, jax.random.split(key, chains), [Y] * chains, switches_for(likelihood))
     means = np.array([statistics_of_draws(draws).mean(0) for draws, _ in runs])
     expected, expected_error = reference(likelihood, num_atoms)
     # The floor is one draw's share, for a statistic such as "empty" that may never vary.

@@ -152,9 +152,10 @@ def test_ranks_are_calibrated(mixture, key, rng):
     replicates, names = 64, ("count", "mass", "f0", "f1", "f2")
     columns = [small.STATISTICS.index(name) for name in names]
     chain, normal, ranks = chain_of(mixture), small.switches_for("normal"), []
-    keys = jax.random.split(key, replicates)
-    for f, truth, chain_key in zip(*small.draw_prior(rng, replicates), keys, strict=True):
-        draws, _ = jax.device_get(chain(chain_key, small.simulate(rng, f), normal))
+    fields, truths = small.draw_prior(rng, replicates)
+    ys = [small.simulate(rng, f) for f in fields]
+    runs = small.run_chains(chain, jax.random.split(key, replicates), ys, normal)
+    for truth, (draws, _) in zip(truths, runs, strict=True):
         values = small.statistics_of_draws(draws)[20::21, columns]
         ties = rng.integers((values == truth[columns]).sum(0) + 1)
         ranks.append((values < truth[columns]).sum(0) + ties)

@@ -72,7 +72,8 @@ def test_glides_keep_the_posterior_and_a_dropped_term_is_caught(key):
     @jax.jit
     def replicate(keep):
         keys = jax.random.split(key, REPLICATES)
-        return jax.lax.map(partial(change_over_glides, keep_kinetic_energy=keep), keys)
+        one = partial(change_over_glides, keep_kinetic_energy=keep)
+        return jax.lax.map(one, keys) if jax.default_backend() == "cpu" else jax.vmap(one)(keys)
 
     changes, acceptance = jax.device_get(replicate(1.0))
     assert acceptance.mean() > 0.4
