@@ -1,6 +1,7 @@
 """Lévy random measures for NumPyro."""
 
 from numpyro_levy import kernels, laws, processes, theory
+from numpyro_levy.analysis.clusters import clusters
 from numpyro_levy.analysis.curves import band, curve
 from numpyro_levy.measures import (
     Atoms,
@@ -14,7 +15,7 @@ from numpyro_levy.measures import (
     StableMeasure,
     sample,
 )
-from numpyro_levy.primitives import lark
+from numpyro_levy.primitives import Mixture, lark, mixture
 from numpyro_levy.sampler import RJMCMC, JumpGibbs
 
 __all__ = [
@@ -26,14 +27,17 @@ __all__ = [
     "GeneralizedGammaMeasure",
     "JumpGibbs",
     "LevyMeasure",
+    "Mixture",
     "PitmanYor",
     "RJMCMC",
     "StableMeasure",
     "band",
+    "clusters",
     "curve",
     "kernels",
     "lark",
     "laws",
+    "mixture",
     "processes",
     "sample",
     "theory",

@@ -114,8 +114,8 @@ class Atoms:
         unflatten = self.measure.mark_space.unflatten
         return weighted_sum(self._value, weights, self._flat_marks, unflatten, kernel, points)
 
-    def _normalized_sum(self, kernel: Kernel, points: Any) -> jax.Array:
-        """The ratio of two sums that a sampler can cache, unless they have lost precision."""
+    def _cached_ratio(self, kernel: Kernel, points: Any) -> tuple[jax.Array, jax.Array]:
+        """The ratio of two sums that a sampler can cache, and whether the total is sound."""
         log_weights = self._stored_log_weights()
         weights = jnp.exp(jnp.minimum(log_weights, LARGEST_SOUND_LOG_TOTAL))
         raw, total = self._sum(weights, kernel, points), self._sum(weights, _one, _one_point())
@@ -123,13 +123,15 @@ class Atoms:
         drifted = jnp.abs(jnp.log(jax.lax.stop_gradient(total)) - log_total)
         sound = drifted < 500 * jnp.finfo(total.dtype).eps
         sound &= jnp.abs(log_total) < LARGEST_SOUND_LOG_TOTAL
+        return raw / jnp.where(sound, total, 1), sound
 
+    def _normalized_sum(self, kernel: Kernel, points: Any) -> jax.Array:
         def from_logs() -> jax.Array:
             column = partial(kernel_column, kernel, self.measure.mark_space.unflatten, points)
             sum_all = jnp.vectorize(partial(sum_columns, column), signature="(j),(j,d)->(n)")
             return sum_all(self._stored_weights(normalize=True), self._flat_marks)
 
-        ratio = raw / jnp.where(sound, total, 1)
+        ratio, sound = self._cached_ratio(kernel, points)
         return jax.lax.cond(any_in_batch(~sound), from_logs, lambda: ratio)
 
     def convolve(self, kernel: Kernel, x: Any, *, average: Any = None) -> jax.Array:
