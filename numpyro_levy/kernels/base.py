@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
 QUADRATURE_NODES = 32
@@ -34,6 +35,8 @@ class Kernel:
 
     mark_fields: tuple[str, ...] = ("centre", "width")
     """The entries of a dict mark that the kernel reads."""
+    has_edges: bool = False
+    """Whether the kernel jumps anywhere but at its centre."""
 
     def __init_subclass__(cls) -> None:
         # A new shape does not have the reach and the integral of the one that it replaces.
@@ -77,6 +80,10 @@ class Kernel:
         """How far the centre can move before the atom looks quite different; 0 if any move does."""
         return self.width(mark)
 
+    def detail(self, mark: Any) -> jax.Array:
+        """The shortest distance over which the kernel changes much, its centre aside."""
+        return self.span(mark)
+
     def __call__(self, x: ArrayLike, mark: Any) -> jax.Array:
         return jnp.prod(self.profile((x - centre_of(mark)) / self.width(mark), mark))
 
@@ -99,8 +106,8 @@ class Kernel:
         The centre is integrated exactly, and each other field by quadrature over its quantiles.
         """
         centres = centre_of(marks)
-        centres = centres.base_dist if type(centres).__name__ == "Independent" else centres
-        if type(centres).__name__ != "Uniform":
+        centres = centres.base_dist if isinstance(centres, dist.Independent) else centres
+        if not isinstance(centres, dist.Uniform):
             raise NotImplementedError("A ready kernel's average needs Uniform centres.")
         low, high = jnp.broadcast_arrays(centres.low, centres.high)
         nodes, weights = np.polynomial.legendre.leggauss(QUADRATURE_NODES)

@@ -25,6 +25,7 @@ class Dictionary(Kernel):
             raise ValueError("`kernels` must be a non-empty sequence of kernel(x, mark) functions.")
         fields = [getattr(kernel, "mark_fields", Kernel.mark_fields) for kernel in self.kernels]
         self.mark_fields = (*dict.fromkeys(name for names in fields for name in names), "kind")
+        self.has_edges = any(getattr(kernel, "has_edges", True) for kernel in self.kernels)
 
     def _select(self, mark: Any, ask: Callable[[Any], Any]) -> Any:
         # A kind with no kernel gives NaN, rather than passing for another kernel.
@@ -46,6 +47,9 @@ class Dictionary(Kernel):
 
     def span(self, mark: Any) -> jax.Array:
         return self._select(mark, lambda k: k.span(mark) if isinstance(k, Kernel) else 0.0)
+
+    def detail(self, mark: Any) -> jax.Array:
+        return self._select(mark, lambda k: k.detail(mark) if isinstance(k, Kernel) else 0.0)
 
     def reach(self, mark: Any) -> tuple[jax.Array, jax.Array]:
         everywhere = (-jnp.inf, jnp.inf)

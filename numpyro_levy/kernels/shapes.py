@@ -84,6 +84,8 @@ class Box(Kernel):
     1.0
     """
 
+    has_edges = True
+
     def profile(self, t: jax.Array, mark: Any) -> jax.Array:
         return jnp.where(jnp.abs(t) <= 1, 1.0, 0.0)
 
@@ -118,6 +120,24 @@ class Step(Kernel):
     def integral(self, low: ArrayLike, high: ArrayLike, mark: Any) -> jax.Array:
         centre = centre_of(mark)
         return jnp.prod(jnp.maximum(high - centre, 0) - jnp.maximum(low - centre, 0))
+
+
+class Sigmoid(Kernel):
+    """The normal distribution function of t = (x - centre) / width: a smooth step from 0 to 1.
+
+    >>> round(float(nl.kernels.Sigmoid(width=2.0)(3.0, 1.0)), 4)
+    0.8413
+    """
+
+    def profile(self, t: jax.Array, mark: Any) -> jax.Array:
+        return 0.5 * special.erfc(-math.sqrt(0.5) * t)
+
+    def antiderivative(self, t: jax.Array, mark: Any) -> jax.Array:
+        t = jnp.maximum(t, self.extent(mark)[0])  # an infinite limit would give 0 · ∞
+        return t * self.profile(t, mark) + jnp.exp(-0.5 * t**2) / math.sqrt(2 * math.pi)
+
+    def extent(self, mark: Any) -> tuple[float, float]:
+        return Gaussian().extent(mark)
 
 
 class Peak(Kernel):
@@ -200,6 +220,9 @@ class Wave(Kernel):
 
     def span(self, mark: Any) -> jax.Array:
         return self.width(mark) * self._envelope(mark)
+
+    def detail(self, mark: Any) -> jax.Array:
+        return self.width(mark)
 
     def profile(self, t: jax.Array, mark: Any) -> jax.Array:
         carrier = _cos_turns(t * (0.5 / math.pi) + mark["phase"])

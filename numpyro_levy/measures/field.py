@@ -6,20 +6,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro.primitives import apply_stack
 
 from numpyro_levy.failure import any_in_batch
+from numpyro_levy.kernels import Kernel
 
 FIELD_MESSAGE = "levy_field"
 CHUNK_ATOMS = 16
+CHUNK_POINTS = 2048
+CHUNK_NEAR_ATOMS = 4
 
 Column = Callable[[jax.Array], jax.Array]
 """Maps one atom's flat mark to its kernel's value at every point."""
 
 
-def sum_columns(column: Column, weights: jax.Array, marks: jax.Array) -> jax.Array:
+def sum_columns(
+    column: Column, weights: jax.Array, marks: jax.Array, size: int = CHUNK_ATOMS
+) -> jax.Array:
     """Σ weights[j] · column(marks[j]), skipping chunks of rows whose weights are all zero."""
-    size = min(CHUNK_ATOMS, len(weights))
+    size = min(size, len(weights))
     padding = -len(weights) % size
     weights = jnp.pad(weights, (0, padding)).reshape(-1, size)
     marks = jnp.pad(marks, ((0, padding), (0, 0)), mode="edge")
@@ -41,6 +47,63 @@ def sum_columns(column: Column, weights: jax.Array, marks: jax.Array) -> jax.Arr
     return jax.lax.scan(step, jnp.zeros(shape, weights.dtype), (weights, marks))[0]
 
 
+def is_along_a_line(kernel: Any, points: Any) -> bool:
+    return (
+        isinstance(kernel, Kernel)
+        and isinstance(points, np.ndarray | jax.Array)
+        and points.ndim == 1
+    )
+
+
+def sorting(points: Any) -> tuple[Any, Callable, Callable]:
+    """The order that sorts the points, and functions that apply and undo it on a last axis."""
+    arrays = np if isinstance(points, np.ndarray) else jnp
+    order = arrays.argsort(points, stable=True)
+    if arrays is np and np.all(np.diff(order) == 1):
+        return order, lambda values: values, lambda values: values
+    places = arrays.argsort(order)
+    return order, lambda values: values[..., order], lambda values: values[..., places]
+
+
+def sum_kernels(
+    kernel: Any, unflatten: Callable, points: Any, weights: jax.Array, marks: jax.Array
+) -> jax.Array:
+    """The field of one table. On long data, each chunk of points meets only the atoms in reach."""
+    column = partial(kernel_column, kernel, unflatten)
+    if not is_along_a_line(kernel, points) or len(points) < 2 * CHUNK_POINTS:
+        return sum_columns(partial(column, points), weights, marks)
+    unsort = None
+    if isinstance(points, np.ndarray):  # traced points may stay unsorted: that only costs time
+        _, sort, unsort = sorting(points)
+        points = sort(points)
+    arrays = jnp if unsort is None else np
+    chunks = arrays.pad(points, (0, -len(points) % CHUNK_POINTS), "edge").reshape(-1, CHUNK_POINTS)
+    lowest, highest = chunks.min(1), chunks.max(1)
+
+    used = weights != 0
+    marks = jnp.where(used[:, None], marks, marks[jnp.argmax(used)])
+    low, high = jax.vmap(lambda mark: kernel.reach(unflatten(mark)))(jax.lax.stop_gradient(marks))
+    low, high = low.reshape(len(marks), -1).min(1), high.reshape(len(marks), -1).max(1)
+    order = jnp.argsort(jnp.where(used, low, jnp.inf))  # atoms near one chunk come to lie together
+    weights, marks, low, high = weights[order], marks[order], low[order], high[order]
+    ends = jax.vmap(partial(column, jnp.stack([lowest.min(), highest.max()])))(marks)
+    ends = jnp.where(used.any(), weights[:, None] * ends, 0)
+
+    def at_chunk(chunk: tuple[jax.Array, ...]) -> jax.Array:
+        points, lowest, highest = chunk
+        before, after = highest < low, lowest > high
+        far = jnp.sum(jnp.where(before, ends[:, 0], jnp.where(after, ends[:, 1], 0)))
+        near = jnp.where(before | after, 0, weights)
+        return far + jax.lax.cond(
+            any_in_batch(near != 0),
+            lambda: sum_columns(partial(column, points), near, marks, CHUNK_NEAR_ATOMS),
+            lambda: jnp.zeros(CHUNK_POINTS, weights.dtype),
+        )
+
+    field = jax.lax.map(jax.checkpoint(at_chunk), (chunks, lowest, highest)).ravel()[: len(points)]
+    return field if unsort is None else unsort(field)
+
+
 def weighted_sum(
     site_value: jax.Array,
     weights: jax.Array,
@@ -58,7 +121,9 @@ def weighted_sum(
     :param points: an array, or a pytree of arrays, whose leading axis has length n.
     """
     column = partial(kernel_column, kernel, unflatten, points)
-    total = jnp.vectorize(partial(sum_columns, column), signature="(j),(j,d)->(n)")
+    total = jnp.vectorize(
+        partial(sum_kernels, kernel, unflatten, points), signature="(j),(j,d)->(n)"
+    )
     message = {
         "type": FIELD_MESSAGE,
         "site_value": site_value,

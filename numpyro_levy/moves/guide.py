@@ -49,7 +49,7 @@ def distance_from(prior: MarkPrior, aim: Aim | None, mark: Array) -> Array:
     return jnp.sum(offset**2) + 1e-3
 
 
-def _slope(target: Target, table: Array, field: Array, linked: Array) -> Array:
+def slope_at(target: Target, table: Array, field: Array, linked: Array) -> Array:
     def total(field: Array) -> Array:
         terms = jax.tree.leaves(target.log_terms(field, table, linked))
         return sum(map(jnp.sum, terms), jnp.zeros(()))
@@ -60,7 +60,7 @@ def _slope(target: Target, table: Array, field: Array, linked: Array) -> Array:
 def curvature_at(target: Target, reference: Chain) -> Array:
     """A non-negative stand-in for minus the diagonal of the log-likelihood's Hessian."""
     slope, row_sums = jax.jvp(
-        lambda field: _slope(target, reference.table, field, reference.linked),
+        lambda field: slope_at(target, reference.table, field, reference.linked),
         (reference.field,),
         (jnp.ones_like(reference.field),),
     )
@@ -80,7 +80,7 @@ def linked_columns(target: Target, reference: Chain, curvature: Array) -> tuple[
         return jnp.zeros((0, len(curvature))), jnp.zeros(0)
 
     def columns_at(field: Array, linked: Array) -> Array:
-        _, change = jax.linearize(lambda *at: _slope(target, reference.table, *at), field, linked)
+        _, change = jax.linearize(lambda *at: slope_at(target, reference.table, *at), field, linked)
         by_field = change(jnp.ones_like(field), jnp.zeros(count))
         by_linked = jax.vmap(change, (None, 0))(jnp.zeros_like(field), jnp.eye(count))
         return jnp.where(by_field != 0, by_linked / by_field, 0)

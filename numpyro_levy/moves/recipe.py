@@ -35,7 +35,7 @@ class Recipe:
     plain_moves: int = 16
     leapfrog_steps: int = 32
     block_slots: int = 32
-    window_points: int = 1024
+    lens_nodes: int = 1024
     shear_share: float = 0.9
     clone_share: float = 0.4
     neighbour_share: float = 0.4

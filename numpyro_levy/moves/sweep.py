@@ -1,13 +1,12 @@
 """One sweep over a table of atoms: a number of rounds, each with every family of moves."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from numpyro_levy.moves import plain, refit, visit, window
+from numpyro_levy.moves import plain, refit, visit
 from numpyro_levy.moves.glide import glide
 from numpyro_levy.moves.guide import (
     Aim,
@@ -17,11 +16,13 @@ from numpyro_levy.moves.guide import (
     log_typical_size,
     prior_spread,
 )
+from numpyro_levy.moves.lens import View, lenses
 from numpyro_levy.moves.recipe import Recipe
 from numpyro_levy.moves.target import Array, Chain, Tally, Target, count_of
 
-KINDS = (*refit.KINDS, "glide", *plain.KINDS)
+KINDS = (*refit.KINDS, "glide", *plain.KINDS, "lens")
 GUIDE_DRAWS = 32
+FEWEST_LENSES = 2
 GLIDE_ACCEPTANCE = 0.7
 ADAPTATION_RATE = 0.05
 
@@ -67,6 +68,12 @@ def aimed(guide: Guide, target: Target, recipe: Recipe, count: Array, draws: Arr
     return guide._replace(spread=spread, aim=aim, log_weight_scale=log_scale)
 
 
+def whole_view(chain: Chain, target: Target, guide: Guide) -> View:
+    return View(
+        chain, target, guide, lambda whole, before, after, _: (after, after, jnp.array(True))
+    )
+
+
 def sweep(
     key: Array,
     chain: Chain,
@@ -85,60 +92,63 @@ def sweep(
     linked = linked_columns(target, reference, curvature)
     common = Guide(curvature, jnp.zeros(0), log_typical_size(reference.table), None, *linked)
 
-    def one_round(key: Array, size: int | None, index: Array, progress: Progress) -> Progress:
+    open_lens = (
+        lenses(recipe.lens_nodes, chain, target, reference, common, warming) if refits else None
+    )
+
+    def one_round(index: Array, progress: Progress) -> Progress:
         chain, log_step_size, tally = progress
-        keys = jax.random.split(jax.random.fold_in(key, index), 6)
+        keys = jax.random.split(jax.random.fold_in(round_key, index), 7)
+        linking, *checks = jax.random.uniform(keys[2], (3,))
         shape = (GUIDE_DRAWS + refits + plain_moves,)
         floor = visit.draw_floor(chain.table, target, common.log_weight_scale)
         fresh = [*jumps.sample(keys[0], shape, floor), target.marks.sample(keys[1], shape)]
         draws, for_refits, for_plain = jnp.split(
             jnp.column_stack(fresh), [GUIDE_DRAWS, GUIDE_DRAWS + refits]
         )
-        guide, local = aimed(common, target, recipe, count, draws), target
-        if size is not None:
-            chain, local, guide, close = window.through_window(
-                jax.random.uniform(keys[2]), size, chain, target, guide
-            )
-        elif len(chain.linked):
-            # Some rounds hold the linked parameters still, in case their prior resists the shear.
-            used = jax.random.uniform(keys[2]) < recipe.linked_share
-            guide = guide._replace(
-                linked_columns=used * guide.linked_columns, linked_units=used * guide.linked_units
-            )
+        guide = aimed(common, target, recipe, count, draws)
+        seen, local, guide, check = (
+            open_lens(keys[6], chain, guide) if open_lens else whole_view(chain, target, guide)
+        )
+        # Some rounds hold the linked parameters still, in case their prior resists the shear.
+        used = linking < recipe.linked_share
+        guide = guide._replace(
+            linked_columns=used * guide.linked_columns, linked_units=used * guide.linked_units
+        )
+
+        def record(tally: Tally, first_kind: str, moves: Tally, kept: Array) -> Tally:
+            tally = recorded(tally, first_kind, moves._replace(accepted=kept * moves.accepted))
+            checked = (moves.accepted.any() & (open_lens is not None))[None].astype(float)
+            return recorded(tally, "lens", Tally(checked, checked * kept, moves.peak))
 
         if refits:
-            chain, moves = visit.visit(keys[3], chain, local, guide, recipe, for_refits)
-            tally = recorded(tally, refit.KINDS[0], moves)
+            moved, moves = visit.visit(keys[3], seen, local, guide, recipe, for_refits)
+            chain, seen, kept = check(chain, seen, moved, checks[0])
+            tally = record(tally, refit.KINDS[0], moves, kept)
         if informed and recipe.leapfrog_steps:
-            chain, moves, chance = glide(
-                keys[4], chain, local, guide, jnp.exp(log_step_size), recipe.leapfrog_steps
+            moved, moves, chance = glide(
+                keys[4], seen, local, guide, jnp.exp(log_step_size), recipe.leapfrog_steps
             )
-            tally = recorded(tally, "glide", moves)
+            chain, _, kept = check(chain, seen, moved, checks[1])
+            tally = record(tally, "glide", moves, kept)
             change = warming * moves.proposed[0] * ADAPTATION_RATE * (chance - GLIDE_ACCEPTANCE)
             log_step_size = jnp.clip(log_step_size + change, -5, 0)
-        if size is not None:
-            chain = close(chain)
+
+        def with_plain_moves() -> tuple[Chain, Tally]:
+            moved, moves = plain.plain_moves(keys[5], chain, target, guide.spread, for_plain)
+            return moved, recorded(tally, plain.KINDS[0], moves)
+
+        if plain_moves and open_lens:
+            # Each costs a pass over all the points, so a sweep has one round of them.
+            chain, tally = jax.lax.cond(index == 0, with_plain_moves, lambda: (chain, tally))
         elif plain_moves:
-            chain, moves = plain.plain_moves(keys[5], chain, target, guide.spread, for_plain)
-            tally = recorded(tally, plain.KINDS[0], moves)
+            chain, tally = with_plain_moves()
         return Progress(chain, log_step_size, tally)
 
-    whole_key, window_key, share_key = jax.random.split(key, 3)
-    progress = Progress(chain, log_step_size, no_moves()._replace(peak=count_of(chain.table)))
-
-    def rounds_for(atoms: Array, fewest: float) -> Array:
-        rounds = recipe.effort * jnp.maximum(atoms / recipe.atoms_per_round, fewest)
-        return (rounds + jax.random.uniform(share_key)).astype(int)
-
+    round_key, share_key = jax.random.split(key)
     cheapness = math.sqrt(1024 / max(chain.field.size, 1))
-    rounds = rounds_for(count, max(1, min(cheapness, recipe.short_data_rounds)))
-    if target.line is not None and refits:
-        num_points = len(target.line.points)
-        if size := window.window_size(num_points, recipe.window_points):
-            narrow = window.fits_in_window(target.line, size, reference.table[:, 2:])
-            narrow = jnp.sum(narrow & (reference.table[:, 0] != 0))
-            local_round = partial(one_round, window_key, size)
-            progress = jax.lax.fori_loop(0, rounds_for(narrow, 1), local_round, progress)
-            # A round on all the points costs that of many windows, so few wide atoms get few.
-            rounds = rounds_for(count - narrow, size / num_points)
-    return jax.lax.fori_loop(0, rounds, partial(one_round, whole_key, None), progress)
+    fewest = FEWEST_LENSES if open_lens else max(1, min(cheapness, recipe.short_data_rounds))
+    rounds = recipe.effort * jnp.maximum(count / recipe.atoms_per_round, fewest)
+    rounds = (rounds + jax.random.uniform(share_key)).astype(int)
+    progress = Progress(chain, log_step_size, no_moves()._replace(peak=count_of(chain.table)))
+    return jax.lax.fori_loop(0, rounds, one_round, progress)

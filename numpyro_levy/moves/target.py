@@ -65,11 +65,17 @@ class Line(NamedTuple):
     """The field's points in increasing order, for a kernel of one input that declares its reach."""
 
     points: Array
+    order: Array
+    """Each point's place in the field."""
+    sort: Callable[[Array], Array]
+    """Takes the last axis from the field's order to that of `points`."""
     unsort: Callable[[Array], Array]
-    """Takes values from that order to the field's."""
     column: Callable[[Array, Array], Array]
     """One atom's kernel at the given points."""
-    reach: Callable[[Array], tuple[Array, Array]]
+    field: Callable[[Array, Array], Array]
+    """From weights and marks, the sum of their kernels at `points`."""
+    detail: Callable[[Array], Array]
+    """`Kernel.detail` on a flat mark."""
 
 
 class Target(NamedTuple):
@@ -83,7 +89,7 @@ class Target(NamedTuple):
     """From field, table and linked parameters: every other term of the log density, pointwise."""
     line: Line | None = None
     admits: Callable[[Array], Any] = lambda mark: True
-    """Whether `column` is right for an atom with this mark."""
+    """Whether an atom with this mark may be moved."""
 
 
 class Chain(NamedTuple):

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from numpyro_levy.failure import fail_if
+from numpyro_levy.failure import any_in_batch, fail_if
 from numpyro_levy.measures.field import sum_columns
 from numpyro_levy.moves.recipe import REFERENCES, Phase, Recipe
+from numpyro_levy.moves.rescale import pin_total
 from numpyro_levy.moves.sweep import Tuning, sweep
 from numpyro_levy.moves.target import Chain, Tally, Target, select, weights_of
 from numpyro_levy.sampler.posterior import Fields, Posterior, Values
@@ -65,6 +66,11 @@ def update_measure(
     def column(mark: jax.Array) -> jax.Array:
         return jnp.concatenate([jnp.zeros(0), *(call.column(mark) for call in calls)])
 
+    def field_of(table: jax.Array) -> jax.Array:
+        if line is None:
+            return sum_columns(column, weights_of(table), table[:, 2:])
+        return line.unsort(line.field(weights_of(table), table[:, 2:]))
+
     def unpack(tables: jax.Array, joined: jax.Array, linked: jax.Array) -> tuple[Values, Fields]:
         parts = {
             index: joined[:, start:stop].reshape(*shape[:-2], -1)
@@ -91,10 +97,15 @@ def update_measure(
         target = Target(jump_prior(member), marks, column, log_terms, line)
         stored = tuning.tables[phase.reference], tuning.linked[phase.reference]
         typical, its_linked = select(phase.warming, (tables[group], linked), stored)
-        its_field = sum_columns(column, weights_of(typical), typical[:, 2:])
+        its_field = jax.lax.cond(
+            any_in_batch(~phase.warming), lambda: field_of(typical), lambda: joined[group]
+        )
         reference = Chain(typical, its_field, its_linked, None)
         chain = Chain(tables[group], joined[group], linked, None)
-        chain = chain._replace(terms=log_terms(chain.field, chain.table, linked))
+        if member.is_normalized:
+            key, pin_key = jax.random.split(key)
+            chain, target, reference = pin_total(pin_key, chain, target, reference, phase.power)
+        chain = chain._replace(terms=target.log_terms(chain.field, chain.table, linked))
         chain, log_step_size, tally = sweep(
             key, chain, target, reference, tuning.log_step_size, phase.warming, recipe
         )

@@ -12,7 +12,7 @@ from numpyro.distributions import biject_to, constraints
 
 from numpyro_levy.kernels import Dictionary, Kernel
 from numpyro_levy.measures import LevyMeasure, MarkSpace
-from numpyro_levy.measures.field import kernel_column
+from numpyro_levy.measures.field import is_along_a_line, kernel_column, sorting, sum_kernels
 from numpyro_levy.moves.target import Geometry, JumpPrior, Line, MarkPrior, smallest_of_each_sign
 from numpyro_levy.sampler.posterior import Call, elementwise_support
 
@@ -124,26 +124,20 @@ def mark_prior(space: MarkSpace, kernels: Sequence[Any]) -> MarkPrior:
 
 
 def line_of(space: MarkSpace, marks: MarkPrior, calls: Sequence[Call]) -> Line | None:
-    """The sorted points, if the field is one `Kernel` along one input."""
-    if len(calls) != 1 or not isinstance(calls[0].kernel, Kernel) or marks.geometry is None:
+    """The sorted points, if the field is one `Kernel` along one input, smooth but at its centre."""
+    if len(calls) != 1 or marks.geometry is None:
         return None
-    kernel, points = calls[0].kernel, calls[0].points
-    if not isinstance(points, np.ndarray | jax.Array) or points.ndim != 1:
+    kernel, points, centre = calls[0].kernel, calls[0].points, marks.geometry.centre
+    if not is_along_a_line(kernel, points) or kernel.has_edges or centre.stop - centre.start != 1:
         return None
-    if marks.geometry.centre.stop - marks.geometry.centre.start != 1:
-        return None
-    arrays = np if isinstance(points, np.ndarray) else jnp
-    order = arrays.argsort(points, stable=True)
-    in_order = arrays is np and np.all(np.diff(order) == 1)
-    places = arrays.argsort(order)
-
-    def reach(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
-        low, high = kernel.reach(space.unflatten(flat))
-        return jnp.min(low), jnp.max(high)
-
+    order, sort, unsort = sorting(points)
+    in_order = sort(points)
     return Line(
-        points=jnp.asarray(points[order]),
-        unsort=lambda values: values if in_order else values[places],
+        points=jnp.asarray(in_order),
+        order=jnp.asarray(order),
+        sort=sort,
+        unsort=unsort,
         column=partial(kernel_column, kernel, space.unflatten),
-        reach=reach,
+        field=partial(sum_kernels, kernel, space.unflatten, in_order),
+        detail=lambda flat: jnp.min(jnp.abs(kernel.detail(space.unflatten(flat)))),
     )

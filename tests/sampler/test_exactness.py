@@ -12,7 +12,7 @@ import small_lark as small
 from scipy import stats
 
 import numpyro_levy as nl
-from numpyro_levy.moves import plain, refit, sweep, visit, walk
+from numpyro_levy.moves import lens, plain, refit, sweep, visit, walk
 
 pytestmark = pytest.mark.gpu
 
@@ -23,7 +23,7 @@ LIMIT = stats.t.isf(0.005 / 400 / 2, 31)
 SHORT = {"refit_moves": 48, "leapfrog_steps": 8, "short_data_rounds": 1}
 LAYOUTS = {
     "whole": SHORT,
-    "windows": SHORT | {"refit_moves": 32, "plain_moves": 0, "block_slots": 4, "window_points": 12},
+    "lenses": SHORT | {"refit_moves": 32, "plain_moves": 8, "block_slots": 4, "lens_nodes": 12},
 }
 FAMILIES = {
     "refit": (visit, "visit", refit.KINDS),
@@ -35,7 +35,7 @@ MIXTURES = {
     "plain": ("whole", ("plain",), 5),
     "refit": ("whole", ("refit",), 2),
     "glide": ("whole", ("glide", "plain"), 4),
-    "small blocks in windows": ("windows", ("refit", "glide"), 1.5),
+    "small blocks in lenses": ("lenses", ("refit", "glide", "plain"), 1),
 }
 """Layout, families of moves and effort."""
 
@@ -72,11 +72,12 @@ FAULTS = {
     "no density of aimed births": ("refit", refit, "propose_fresh", zero_second),
     "no second stage": ("refit", refit, "log_confirmation", zero),
     "no chance of the block": (
-        "small blocks in windows",
+        "small blocks in lenses",
         visit,
         "log_count_weights",
         zero_if_possible,
     ),
+    "no check of a lens": ("small blocks in lenses", lens, "log_check_ratio", zero),
 }
 
 
@@ -144,6 +145,7 @@ def test_posterior_matches_importance_sampling(mixture, likelihood, key):
     errors, accepted = small.errors_in_standard_units(chain_of(mixture), key, likelihood)
     assert_small(errors)
     used = [kind for family in MIXTURES[mixture][1] for kind in FAMILIES[family][2]]
+    used += ["lens"] * (MIXTURES[mixture][0] == "lenses")
     assert list(accepted > 50) == [kind in used for kind in sweep.KINDS], accepted
 
 
@@ -172,7 +174,7 @@ def test_a_dropped_term_is_caught(fault, key):
     assert any(max(map(abs, errors.values())) > LIMIT for errors in checks)
 
 
-@pytest.mark.xdist_group("windows")
+@pytest.mark.xdist_group("lenses")
 def test_fixed_size_measure_matches_importance_sampling(rjmcmc, key):
     sampler = rjmcmc(small.model, refit_moves=48, leapfrog_steps=8)
     chain = jax.jit(partial(small.short_chain, sampler, num_atoms=6))
