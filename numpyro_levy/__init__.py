@@ -15,7 +15,17 @@ from numpyro_levy.measures import (
     StableMeasure,
     sample,
 )
-from numpyro_levy.primitives import Mixture, lark, mixture
+from numpyro_levy.primitives import (
+    Intensity,
+    Mixture,
+    Survival,
+    gamma_hazard,
+    hazard,
+    intensity,
+    lark,
+    mixture,
+    point_pattern,
+)
 from numpyro_levy.sampler import RJMCMC, JumpGibbs
 
 __all__ = [
@@ -25,19 +35,25 @@ __all__ = [
     "DirichletProcess",
     "GammaMeasure",
     "GeneralizedGammaMeasure",
+    "Intensity",
     "JumpGibbs",
     "LevyMeasure",
     "Mixture",
     "PitmanYor",
     "RJMCMC",
     "StableMeasure",
+    "Survival",
     "band",
     "clusters",
     "curve",
+    "gamma_hazard",
+    "hazard",
+    "intensity",
     "kernels",
     "lark",
     "laws",
     "mixture",
+    "point_pattern",
     "processes",
     "sample",
     "theory",
