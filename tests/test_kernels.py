@@ -17,6 +17,7 @@ PROFILES = {
     kernels.Exponential(): lambda t: np.exp(-t) * (t > 0),
     kernels.Box(): lambda t: 1.0 * (abs(t) <= 1),
     kernels.Step(): lambda t: 1.0 * (t >= 0),
+    kernels.Sigmoid(): stats.norm.cdf,
     kernels.Peak(): lambda t: np.exp(-(abs(t) ** POWER)),
     kernels.Dictionary([kernels.Step(), kernels.Laplace()]): lambda t: np.exp(-abs(t)),
     kernels.RoundedPeak(): lambda t: np.exp(0.1**POWER - (t**2 + 0.01) ** (POWER / 2)),
@@ -82,6 +83,42 @@ def test_several_axes_multiply():
     assert area == pytest.approx(4.0)
 
 
+def test_a_sigmoid_integrates_from_minus_infinity():
+    expected, _ = integrate.quad(stats.norm(0.4, 0.2).cdf, -np.inf, 0.55)
+    assert kernels.Sigmoid().integral(-np.inf, 0.55, MARK) == pytest.approx(expected, rel=1e-5)
+
+
+def ellipse(tilt):
+    """A mark, the normal distribution of its shape, and that distribution's highest density."""
+    centre, width, correlation = np.array([0.4, -3.0]), np.array([0.2, 5.0]), np.tanh(tilt)
+    covariance = np.outer(width, width) * [[1, correlation], [correlation, 1]]
+    normal = stats.multivariate_normal(centre, covariance)
+    return {"centre": centre, "width": width, "tilt": tilt}, normal, normal.pdf(centre)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("tilt", [0.0, 0.6, -2.0])
+def test_an_ellipse_is_a_bivariate_normal(tilt, x64, rng):
+    mark, normal, height = ellipse(tilt)
+    x, corners = normal.rvs(50, rng), np.array([[0.1, -6.0], [0.55, 9.0]])
+    mass, _ = integrate.dblquad(lambda y, x: normal.pdf([x, y]), *corners.T.ravel())
+    tolerance = 1e-8 if x64 else 2e-5
+    with jax.enable_x64(x64):
+        found = values(kernels.Ellipse(), x, mark)
+        np.testing.assert_allclose(found, normal.pdf(x) / height, atol=tolerance)
+        integral = jax.jit(kernels.Ellipse().integral)
+        np.testing.assert_allclose(integral(*corners, mark), mass / height, rtol=tolerance)
+        np.testing.assert_allclose(integral(-np.inf, np.inf, mark), 1 / height, rtol=tolerance)
+
+
+def test_an_ellipse_ends_at_its_reach():
+    mark, normal, height = ellipse(2.0)
+    corners = np.array(kernels.Ellipse().reach(mark))
+    assert np.all(corners[0] < mark["centre"]) and np.all(corners[1] > mark["centre"])
+    edge = np.column_stack([np.full(500, corners[1, 0]), np.linspace(*corners[:, 1], 500)])
+    assert 1e-9 < normal.pdf(edge).max() / height < 1.2e-7
+
+
 def test_a_wave_keeps_its_carrier_when_it_follows():
     wave = kernels.Wave(cycles=(1e4, 1e4))
     moved = wave.follow(MARK, MARK | {"centre": 0.9})
@@ -107,4 +144,6 @@ def test_mistakes():
         kernels.Dictionary([])
     with pytest.raises(NotImplementedError, match="Uniform"):
         kernels.Step().average(0.0, dist.Normal())
+    with pytest.raises(ValueError, match="two coordinates"):
+        kernels.Ellipse()(0.0, MARK | {"tilt": 0.0})
     assert np.isnan(kernels.Dictionary([kernels.Step()])(0.0, MARK))

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,13 +16,20 @@ from numpyro.infer.autoguide import AutoNormal
 from scipy import stats
 
 import numpyro_levy as nl
+from numpyro_levy.measures import unwrap
 
 X = np.arange(0, 61, 3)
+PLANE = {"domain": [(0, 60)] * 2}
+XY = np.column_stack([X, X[::-1]])
 
 
-def draw(x, domain=(0, 60), amplitude=1.0, **options):
+def seeded_lark(x, domain=(0, 60), amplitude=1.0, **options):
     with handlers.seed(rng_seed=3):
-        return np.asarray(nl.lark("f", x, domain=domain, amplitude=amplitude, **options))
+        return nl.lark("f", x, domain=domain, amplitude=amplitude, **options)
+
+
+def draw(*args, **options):
+    return np.asarray(seeded_lark(*args, **options))
 
 
 def prior(key, draws=2000, **options):
@@ -40,6 +48,8 @@ def prior(key, draws=2000, **options):
         jnp.asarray(X),
         pd.Series(X, index=X[::-1]),
         pd.DataFrame({"t": X}),
+        pl.Series(X),
+        pl.DataFrame({"t": X}),
     ],
     ids=type,
 )
@@ -68,6 +78,9 @@ def test_dates():
     np.testing.assert_allclose(draw(times, domain), draw(X), atol=1e-5)
     zoned = times.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
     np.testing.assert_allclose(draw(zoned, domain), draw(X), atol=1e-5)
+    zoned = pl.Series(times.to_numpy("M8[us]")).dt.replace_time_zone("UTC")
+    zoned = zoned.dt.convert_time_zone("Asia/Tokyo")
+    np.testing.assert_allclose(draw(zoned, (zoned.min(), zoned.max())), draw(X), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +117,76 @@ def test_own_measure_and_two_columns():
     assert draw(np.column_stack([X, -X]), [(0, 60), (-60, 0)]).shape == X.shape
 
 
+@pytest.mark.parametrize(
+    "options", [{"kernel": nl.kernels.Ellipse()}, {"interactions": 2}], ids=["ellipse", "few"]
+)
+def test_each_column_has_its_own_units(options):
+    scale, origin = np.array([1e-6, 60.0]), np.array([0.0, 1.7e9])
+    domain = np.column_stack([origin, origin + 60 * scale])
+    plain = jax.jit(lambda: seeded_lark(XY, **PLANE, **options))()
+    other = jax.jit(lambda: seeded_lark(origin + XY * scale, domain, **options))()
+    assert np.ptp(plain) > 0.01
+    np.testing.assert_allclose(other, plain, atol=1e-4)
+
+
+def test_many_inputs_match_their_atoms(key, rng):
+    x = rng.uniform(10, 30, (40, 8))
+
+    def model():
+        with handlers.trace() as sites:
+            nl.lark("f", x, domain=[(10, 30)] * 8, amplitude=1.0, interactions=3, max_atoms=128)
+        atoms = unwrap(sites["f_atoms"]["fn"]).atoms(sites["f_atoms"]["value"])
+        for name, value in {"weights": atoms.weights, **atoms.marks}.items():
+            numpyro.deterministic(name, value)
+
+    draws = jax.device_get(jax.jit(Predictive(model, num_samples=30))(key))
+    f, included = np.zeros((30, 40)), np.zeros((30, 8))
+    for atom in zip(*np.nonzero(draws["weights"]), strict=True):
+        used = [draws[f"input{slot}"][atom] for slot in range(draws["order"][atom])]
+        centre, width = draws["centre"][atom][: len(used)], draws["width"][atom][: len(used)]
+        t = ((x[:, used] - 10) / 20 - centre) / width
+        f[atom[0]] += draws["weights"][atom] * np.exp(-(t**2) / 2).prod(1)
+        included[atom[0], used] = 1
+    assert 0 < included.mean() < 1 and set(draws["order"][draws["weights"] != 0]) == {1, 2, 3}
+    np.testing.assert_array_equal(draws["f_included"], included)
+    np.testing.assert_allclose(draws["f"], f, atol=1e-4)
+
+
+def test_the_default_prior_refuses_a_plate():
+    with numpyro.plate("groups", 3), pytest.raises(ValueError, match="`measure=`"):
+        draw(X)
+
+
+class TestPredictionGuard:
+    HYPERPARAMETERS = {
+        "f_mass": np.ones(2),
+        "f_size": np.ones(2),
+        "f_shares": np.full((2, 4), 0.25),
+    }
+
+    @staticmethod
+    def model():
+        nl.lark("f", X, domain=(0, 60), amplitude=1.0)
+
+    def test_draws_without_atoms_are_refused(self, key):
+        with pytest.raises(ValueError, match="lack 'f_atoms'"):
+            jax.eval_shape(Predictive(self.model, self.HYPERPARAMETERS), key)
+
+    def test_the_error_gives_the_scoped_name(self, key):
+        draws = {f"a/{name}": value for name, value in self.HYPERPARAMETERS.items()}
+        with pytest.raises(ValueError, match="lack 'a/f_atoms'"):
+            jax.eval_shape(Predictive(handlers.scope(self.model, "a"), draws), key)
+
+    def test_deliberate_uses_pass(self, key):
+        fixed = {name: value[0] for name, value in self.HYPERPARAMETERS.items()}
+        for predict in [
+            Predictive(handlers.condition(self.model, fixed), num_samples=2),
+            Predictive(self.model, {"f_mass": np.ones(2)}),
+            Predictive(self.model, self.HYPERPARAMETERS | {"f_atoms": np.zeros((2, 256, 7))}),
+        ]:
+            assert jax.eval_shape(predict, key)["f"].shape == (2, len(X))
+
+
 def test_long_data_are_not_recorded_unless_asked():
     def sites(**options):
         def run():
@@ -129,6 +212,14 @@ def test_long_data_are_not_recorded_unless_asked():
         (np.ones((4, 2)), {}, r"shape \(n,\)"),
         (["a"], {}, "real numbers"),
         (pd.to_datetime(["2024-01-01"]), {}, "both be dates"),
+        (pl.Series([1, None]), {}, "`x` contains NaN, first in row 1"),
+        (X, {"domain": [(datetime.date.min, datetime.date.max), (0, 1)]}, "mixes dates"),
+        (X, {"interactions": 1}, "`interactions` needs at least two inputs"),
+        (XY, PLANE | {"interactions": 3}, "cannot exceed"),
+        (XY, PLANE | {"interactions": 0}, "`interactions`"),
+        (XY, PLANE | {"interactions": 2, "num_atoms": 5}, r"leave out \['num_atoms'\]"),
+        (X, {"kernel": nl.kernels.Ellipse()}, "two columns"),
+        (X, {"widths": 2.0}, "`widths`"),
         (X, {"amplitude": -1}, "`amplitude`"),
         (X, {"amplitude": None}, "`amplitude`"),
         (X, {"widths": (2, 1)}, "`widths`"),

@@ -6,6 +6,7 @@ fixed width, `"width"`. Each has height 1, so an atom's weight is in the units o
 
 from numpyro_levy.kernels.base import Kernel
 from numpyro_levy.kernels.dictionary import Dictionary
+from numpyro_levy.kernels.ellipse import Ellipse
 from numpyro_levy.kernels.shapes import (
     Box,
     Exponential,
@@ -13,6 +14,7 @@ from numpyro_levy.kernels.shapes import (
     Laplace,
     Peak,
     RoundedPeak,
+    Sigmoid,
     Step,
     Wave,
 )
@@ -20,12 +22,14 @@ from numpyro_levy.kernels.shapes import (
 __all__ = [
     "Box",
     "Dictionary",
+    "Ellipse",
     "Exponential",
     "Gaussian",
     "Kernel",
     "Laplace",
     "Peak",
     "RoundedPeak",
+    "Sigmoid",
     "Step",
     "Wave",
 ]

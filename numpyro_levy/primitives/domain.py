@@ -1,6 +1,8 @@
 """A box of inputs, and points in it as users hold them."""
 
+import datetime
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,7 +18,10 @@ RESOLUTION = 1e-4
 def as_numbers(values: Any, name: str) -> tuple[np.ndarray, bool]:
     """`values` in float64, dates as seconds since 1970; and whether they were dates."""
     array = np.asarray(values)
-    if array.dtype.kind == "O" and array.size and hasattr(array.flat[0], "isoformat"):
+    entries = array.ravel() if array.dtype.kind == "O" else ()
+    if any(isinstance(entry, datetime.date | np.datetime64) for entry in entries):
+        if any(isinstance(entry, Real) and entry == entry for entry in entries):
+            raise TypeError(f"`{name}` mixes dates and numbers. Turn the dates into numbers first.")
         # A time with a zone is an instant, which NumPy would only convert with a warning.
         in_utc = np.vectorize(
             lambda t: t.replace(tzinfo=None) - t.utcoffset() if getattr(t, "tzinfo", None) else t,

@@ -1,45 +1,28 @@
 """LARK: a function that is a sum of an unknown number of kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from numpyro_levy import kernels, laws
-from numpyro_levy.laws.parameters import as_count, as_parameter, require_positive
-from numpyro_levy.measures import Atoms, GammaMeasure, LevyMeasure, StableMeasure, sample
+from numpyro_levy import kernels
+from numpyro_levy.laws.parameters import as_count
+from numpyro_levy.measures import Atoms, sample
 from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import Domain
+from numpyro_levy.primitives.guard import PlateGuard, PredictionGuard
+from numpyro_levy.primitives.interactions import FewInputs
+from numpyro_levy.primitives.lark_prior import KernelFunction, default_kernel, default_measure
 
-KernelFunction = Callable[[Any, Any], Any]
-
-MARGIN = 0.05
-"""Centres may lie this share of the domain beyond each end, so that the ends are not special."""
-WIDTHS = (2e-4, 0.5)
-SIZE_SPREAD = 1.1
-MAX_ATOMS = 256
 LARGEST_RECORDED = 100_000
-
-
-class BriefOrLongWave(kernels.Wave):
-    """The last two kinds of the default dictionary. As one object they are evaluated once."""
-
-    def cycle_range(self, mark: Any) -> tuple[jax.Array, jax.Array]:
-        brief = mark["kind"] == 2
-        return jnp.where(brief, 0.3, 1.5), jnp.where(brief, 1.5, 24.0)
-
-
-def default_kernel(domain: Domain, signed: bool, fixed_size: bool) -> KernelFunction:
-    if fixed_size:
-        return kernels.RoundedPeak()
-    if domain.low.ndim:
-        return kernels.Peak()
-    waves = [BriefOrLongWave()] * 2 if signed else []
-    return kernels.Dictionary([kernels.Peak(), kernels.Step(), *waves])
+IN_A_PLATE = (
+    "The default prior of `lark` is that of one function, so call it outside `numpyro.plate`. For "
+    "one function per group, sample the hyperpriors outside the plate and call `lark` inside it "
+    'with `measure=`: see "Groups" in docs/recipes.md.'
+)
 
 
 def is_shift_invariant(kernel: KernelFunction) -> bool:
@@ -51,50 +34,26 @@ def is_shift_invariant(kernel: KernelFunction) -> bool:
     )
 
 
-def default_marks(
-    name: str, kernel: KernelFunction, domain: Domain, origin: np.ndarray, widths: Any
-) -> dict[str, dist.Distribution]:
-    """The fields that the kernel reads. The shares of a dictionary's kinds are learnt."""
-    narrowest, widest = np.multiply.outer(WIDTHS, domain.length) if widths is None else widths
-    narrowest, widest = (
-        np.broadcast_to(end, domain.low.shape) * 1.0 for end in (narrowest, widest)
-    )
-    if not np.all((narrowest > 0) & (narrowest < widest) & np.isfinite(widest)):
-        raise ValueError(f"`widths` must be (low, high) with 0 < low < high, not {widths!r}.")
-    margin = MARGIN * domain.length
-    marks = {
-        "centre": dist.Uniform(domain.low - origin - margin, domain.high - origin + margin),
-        "width": dist.LogUniform(narrowest, widest),
-        "shape": dist.Uniform(0.0, 1.0),
-        # Wrapped onto one turn this is uniform to 1e-8, and it has no ends to stop a walk.
-        "phase": dist.Normal(0.0, 1.0),
-    }
-    if isinstance(kernel, kernels.Dictionary):
-        shares = numpyro.sample(f"{name}_shares", dist.Dirichlet(np.full(len(kernel.kernels), 0.5)))
-        marks["kind"] = dist.Categorical(shares)
-    wanted = ("centre", *getattr(kernel, "mark_fields", kernels.Kernel.mark_fields))
-    if unknown := set(wanted) - set(marks):
-        raise ValueError(f"`lark` has no prior for the marks {sorted(unknown)}; pass `measure=`.")
-    return {field: prior for field, prior in marks.items() if field in wanted}
+def origin_for(kernel: KernelFunction, domain: Domain) -> np.ndarray:
+    """What may be subtracted from x under the default prior, to keep its resolution."""
+    if isinstance(kernel, FewInputs):
+        return domain.low
+    return domain.centre if is_shift_invariant(kernel) else 0 * domain.centre
 
 
-def variable_size_measure(name: str, amplitude: Any, signed: bool, **options: Any) -> LevyMeasure:
-    count = numpyro.sample(f"{name}_mass", dist.Exponential(0.1))
-    size = numpyro.sample(f"{name}_size", dist.LogNormal(-1.0, 0.7))
-    law = laws.LogNormal(count, size * amplitude, SIZE_SPREAD)
-    return LevyMeasure(laws.Symmetric(law) if signed else law, **options)
+def few_inputs_kernel(interactions: Any, domain: Domain) -> FewInputs:
+    slots = as_count("interactions", interactions)
+    if not domain.low.ndim or slots > domain.low.size:
+        raise ValueError(
+            "`interactions` needs at least two inputs and cannot exceed their number, but it is "
+            f"{slots} and `domain` has {domain.low.size}."
+        )
+    return FewInputs(slots, domain.length)
 
 
-def fixed_size_measure(
-    name: str, amplitude: Any, signed: bool, stability: Any, **options: Any
-) -> LevyMeasure:
-    # Gamma jumps fall by a factor e every `mass` atoms, so the last is typically e^-8 of the first.
-    typical = options["num_atoms"] / 8 if stability is None else 1.0
-    mass = numpyro.sample(f"{name}_mass", dist.Gamma(2.0, 2 / typical))
-    if stability is None:
-        return GammaMeasure(mass, 1 / (2 * amplitude), signed=signed, **options)
-    scale = 4 * amplitude  # most atoms cover only a small part of the domain
-    return StableMeasure(stability, 0.0 if signed else 1.0, mass * scale**stability, **options)
+def refuse_given(reason: str, **options: Any) -> None:
+    if given := [option for option, value in options.items() if value is not None]:
+        raise ValueError(f"{reason}, so leave out {given}.")
 
 
 def lark(
@@ -104,6 +63,7 @@ def lark(
     domain: Any,
     amplitude: Any = None,
     kernel: KernelFunction | Sequence[KernelFunction] | None = None,
+    interactions: int | None = None,
     signed: bool = True,
     widths: tuple[Any, Any] | None = None,
     num_atoms: int | None = None,
@@ -123,9 +83,11 @@ def lark(
     :param amplitude: the rough standard deviation of f.
     :param kernel: a `kernel(x, mark)`, or several whose shares are learnt. A plain function gets
         the mark `{"centre": ..., "width": ...}`.
+    :param interactions: for many inputs: each atom is a Gaussian in at most this many of them. The
+        site `name + "_included"` says which inputs a draw uses.
     :param signed: False allows positive weights only.
     :param widths: the narrowest and widest atom in the units of x (seconds for dates); by default
-        1/5000 and 1/2 of the domain.
+        1/5000 and 1/2 of the domain. With `interactions`, they are shares of each input's range.
     :param num_atoms: keep this many of the largest jumps of a gamma measure, with a smooth kernel,
         so that NUTS and SVI can fit the model too.
     :param stability: with `num_atoms`, use stable weights of this index.
@@ -138,7 +100,11 @@ def lark(
     (3,)
     """
     box = Domain.of(domain)
-    if kernel is None:
+    if interactions is not None:
+        reason = "`interactions` has its own kernel and prior"
+        refuse_given(reason, kernel=kernel, measure=measure, num_atoms=num_atoms)
+        kernel = few_inputs_kernel(interactions, box)
+    elif kernel is None:
         if measure is not None:
             raise ValueError(
                 "With your own `measure`, also pass the `kernel` that reads its marks."
@@ -146,40 +112,26 @@ def lark(
         kernel = default_kernel(box, signed, num_atoms is not None)
     elif isinstance(kernel, Sequence):
         kernel = kernel[0] if len(kernel) == 1 else kernels.Dictionary(kernel)
-    origin = box.centre if measure is None and is_shift_invariant(kernel) else 0 * box.centre
+    origin = origin_for(kernel, box) if measure is None else 0 * box.centre
     points = box.shifted(x, origin)
 
-    if measure is not None:
-        unused = {"amplitude": amplitude, "widths": widths, "num_atoms": num_atoms}
-        unused |= {"stability": stability, "max_atoms": max_atoms, "signed": None if signed else 0}
-        if given := [option for option, value in unused.items() if value is not None]:
-            raise ValueError(f"`measure` replaces the default prior, so leave out {given}.")
-    else:
-        if amplitude is None:
-            raise TypeError("`lark` needs `amplitude`, the rough standard deviation of f.")
-        amplitude = as_parameter("amplitude", amplitude)
-        require_positive("amplitude", amplitude)
-        if np.ndim(amplitude):
-            raise ValueError(
-                f"`amplitude` must be one number, but has shape {np.shape(amplitude)}."
-            )
-        marks = default_marks(name, kernel, box, origin, widths)
-        if num_atoms is not None:
-            options = {"num_atoms": as_count("num_atoms", num_atoms), "max_atoms": max_atoms}
-            measure = fixed_size_measure(name, amplitude, signed, stability, marks=marks, **options)
-        elif stability is not None:
-            raise ValueError(
-                "`stability` needs `num_atoms`; or pass a `StableMeasure` as `measure`."
-            )
-        else:
-            room = MAX_ATOMS if max_atoms is None else max_atoms
-            measure = variable_size_measure(name, amplitude, signed, marks=marks, max_atoms=room)
-
+    options = {"amplitude": amplitude, "widths": widths, "num_atoms": num_atoms}
+    options |= {"stability": stability, "max_atoms": max_atoms}
     about = Curve({"f": lambda at: atoms.convolve(kernel, at)}, box, origin, kernel, points)
-    atoms: Atoms = sample(f"{name}_atoms", measure, infer={CURVE: about})
+    with PredictionGuard():
+        if measure is None:
+            with PlateGuard(IN_A_PLATE):
+                measure = default_measure(name, kernel, box, origin, signed=signed, **options)
+        else:
+            reason = "`measure` replaces the default prior"
+            refuse_given(reason, **options, signed=None if signed else signed)
+        atoms: Atoms = sample(f"{name}_atoms", measure, infer={CURVE: about})
+
     f = atoms.convolve(kernel, points)
     # What `deterministic` returns may be a stored value for other points, so it is not used.
     if len(points) <= LARGEST_RECORDED if record is None else record:
         numpyro.deterministic(name, f)
     numpyro.deterministic(f"{name}_count", atoms.count)
+    if isinstance(kernel, FewInputs):
+        numpyro.deterministic(f"{name}_included", kernel.included(atoms))
     return f
