@@ -35,7 +35,7 @@ MIXTURES = {
     "plain": ("whole", ("plain",), 5),
     "refit": ("whole", ("refit",), 2),
     "glide": ("whole", ("glide", "plain"), 4),
-    "small blocks in lenses": ("lenses", ("refit", "glide", "plain"), 1),
+    "small blocks in lenses": ("lenses", ("refit", "glide", "plain"), 1.5),
 }
 """Layout, families of moves and effort."""
 
