@@ -95,8 +95,8 @@ class PaddedEvents(constraints.Constraint):
     def event_dim(self) -> int:  # type: ignore[override]
         return self._event_dim
 
-    def __call__(self, x: Any) -> jax.Array:
-        return ~jnp.isinf(x).any(range(-self.event_dim, 0))
+    def __call__(self, x: Any) -> Any:
+        return ~arrays_for(x).isinf(x).any(tuple(range(-self.event_dim, 0)))
 
     def feasible_like(self, prototype: Any) -> jax.Array:
         return jnp.full(jnp.shape(prototype), jnp.nan)
