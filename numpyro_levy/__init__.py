@@ -3,6 +3,10 @@
 from numpyro_levy import kernels, laws, processes, theory
 from numpyro_levy.analysis.clusters import clusters
 from numpyro_levy.analysis.curves import band, curve
+from numpyro_levy.analysis.diagnosis import diagnose
+from numpyro_levy.analysis.fit import Fit
+from numpyro_levy.analysis.inference_data import to_arviz
+from numpyro_levy.analysis.storage import load, save
 from numpyro_levy.measures import (
     Atoms,
     BetaProcess,
@@ -33,6 +37,7 @@ __all__ = [
     "BetaProcess",
     "CompoundPoisson",
     "DirichletProcess",
+    "Fit",
     "GammaMeasure",
     "GeneralizedGammaMeasure",
     "Intensity",
@@ -46,15 +51,19 @@ __all__ = [
     "band",
     "clusters",
     "curve",
+    "diagnose",
     "gamma_hazard",
     "hazard",
     "intensity",
     "kernels",
     "lark",
     "laws",
+    "load",
     "mixture",
     "point_pattern",
     "processes",
     "sample",
+    "save",
     "theory",
+    "to_arviz",
 ]

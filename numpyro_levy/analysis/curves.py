@@ -36,10 +36,28 @@ def curve_in_chunks(fit: Fit, name: str, x: Any, kind: str | None) -> Iterator[n
     points = about.points
     if x is not None:
         points = as_points(x) if about.domain is None else about.domain.shifted(x, about.origin)
+    return evaluate_in_chunks(fit, name, points, kind)
+
+
+def evaluate_in_chunks(fit: Fit, name: str, points: Any, kind: str) -> Iterator[np.ndarray]:
+    """`points` have the curve's origin subtracted already."""
     evaluate = fit.compile(lambda sites, points: curves_in(sites)[name].values[kind](points))
     size = max(CHUNK_VALUES // int(np.prod(fit.shape)), 1)
-    for start in range(0, len(points), size):
+    for start in range(0, max(len(points), 1), size):
         yield evaluate(points[start : start + size])
+
+
+def users_points(about: Curve, points: Any) -> np.ndarray:
+    """The inverse of the shift that a primitive gives its points; dates come back as dates."""
+    x = np.asarray(points, float) + about.origin
+    if about.domain is not None and about.domain.is_dates:
+        return np.round(x * 1e6).astype("int64").astype("datetime64[us]")
+    if not np.any(about.origin):
+        return x
+    # The shift cost the last digit, so 2.4 would come back as 2.3999999999999986.
+    scale = np.maximum(abs(x), abs(about.origin))
+    unit = 10.0 ** (14 - np.ceil(np.log10(np.where(scale > 0, scale, 1))))
+    return np.round(x * unit) / unit
 
 
 def curve(mcmc: MCMC | Fit, name: str, x: Any = None, *, kind: str | None = None) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,6 +13,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro_levy.moves.recipe import Recipe
 from numpyro_levy.moves.sweep import Tuning
 from numpyro_levy.sampler.atoms import start_tuning, update_measures
+from numpyro_levy.sampler.observations import bind
 from numpyro_levy.sampler.posterior import Posterior, Values
 from numpyro_levy.sampler.start import ATTEMPTS, find_start, require_finite
 
@@ -57,7 +57,7 @@ class JumpGibbs(MCMCKernel):
         model_args: tuple,
         model_kwargs: dict[str, Any] | None,
     ) -> JumpGibbsState:
-        model = partial(self.model, *model_args, **(model_kwargs or {}))
+        model = bind(self.model, model_args, model_kwargs)
         key, start_key = jax.random.split(rng_key)
         values, finite = find_start(start_key, model, init_params or {}, init_to_median)
         posterior = Posterior(model, values)
@@ -71,7 +71,7 @@ class JumpGibbs(MCMCKernel):
         self, state: JumpGibbsState, model_args: tuple, model_kwargs: dict[str, Any] | None
     ) -> JumpGibbsState:
         model_kwargs = model_kwargs or {}
-        model = partial(self.model, *model_args, **model_kwargs)
+        model = bind(self.model, model_args, model_kwargs)
         posterior = Posterior(model, state.z, given=model_kwargs.get(GIBBS_SITES_KWARG, ()))
         key, atoms_key = jax.random.split(state.rng_key)
         phase = self.recipe.phase(state.i, state.num_warmup)

@@ -14,6 +14,9 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 from numpyro_levy.moves.target import log_likelihood_change
 from numpyro_levy.sampler.posterior import Fields, Posterior, Values
 
+WIDEST_PRIOR = 1024.0
+SPREAD_DRAWS = 16
+
 
 def conditional_model(
     posterior: Posterior, names: list[str], values: Values, fields: Fields, power: Any
@@ -53,6 +56,32 @@ def unconstrained(model: Callable[[], None], values: Values, previous: Values) -
     return {name: jnp.where(same[name], previous[name], z[name]) for name in values}
 
 
+def choose_units(key: jax.Array, posterior: Posterior, values: Values) -> Values:
+    """The unit in which NUTS sees each unbounded site, so that its prior is 1 to 1024 units wide.
+
+    NUTS starts with steps near 1, and never learns a scale below 0.003. Units are powers of two,
+    which scale without rounding.
+    """
+    sites, units = posterior.run(values, {}).sites, {}
+    for name in posterior.unbounded:
+        try:
+            draws = sites[name]["fn"].sample(key, (SPREAD_DRAWS,))
+        except NotImplementedError:  # an improper prior has no width
+            continue
+        width = jnp.median(jnp.abs(draws - jnp.median(draws, 0)), 0) * 2
+        exponent = jnp.round(jnp.log2(width / jnp.clip(width, 1, WIDEST_PRIOR)))
+        units[name] = jnp.ldexp(1.0, jnp.where(jnp.isfinite(exponent), exponent, 0).astype(int))
+    return units
+
+
+def in_units(z: Values, units: Values) -> Values:
+    return z | {name: z[name] / unit for name, unit in units.items()}
+
+
+def from_units(z: Values, units: Values) -> Values:
+    return z | {name: z[name] * unit for name, unit in units.items()}
+
+
 def start_nuts(
     key: jax.Array,
     posterior: Posterior,
@@ -60,16 +89,19 @@ def start_nuts(
     previous: Values,
     fields: Fields,
     power: Any,
+    units: Values,
     *,
     num_warmup: int,
     options: dict[str, Any],
 ) -> tuple[NUTS, HMCState]:
-    """NUTS on the continuous sites, at their current values."""
+    """NUTS on the continuous sites, at their current values. Its `z` is `in_units`."""
     names = posterior.continuous
     model = conditional_model(posterior, names, values, fields, power)
     z = unconstrained(model, {name: values[name] for name in names}, previous)
-    nuts = NUTS(potential_fn=lambda z: potential_energy(model, (), {}, z), **options)
-    return nuts, nuts.init(key, num_warmup, z, (), {})
+    nuts = NUTS(
+        potential_fn=lambda z: potential_energy(model, (), {}, from_units(z, units)), **options
+    )
+    return nuts, nuts.init(key, num_warmup, in_units(z, units), (), {})
 
 
 def update_discrete(

@@ -16,6 +16,7 @@ from numpyro_levy.moves.sweep import no_moves
 from numpyro_levy.moves.target import select
 from numpyro_levy.sampler import ordinary
 from numpyro_levy.sampler.atoms import start_tuning, update_measures
+from numpyro_levy.sampler.observations import bind
 from numpyro_levy.sampler.posterior import Posterior, Run, Values, sample_sites
 from numpyro_levy.sampler.start import ATTEMPTS, constrained, find_start, require_finite
 from numpyro_levy.sampler.state import RJMCMCState, pack, unpack
@@ -96,7 +97,7 @@ class RJMCMC(MCMCKernel):
         leaves, structure = jax.tree.flatten((model_args, model_kwargs))
         signature = (structure, num_warmup, is_prng_key(rng_key), [id(leaf) for leaf in leaves])
         if self._compiled_start is None or self._compiled_start[0] != signature:
-            start = partial(self._start, partial(self.model, *model_args, **(model_kwargs or {})))
+            start = partial(self._start, bind(self.model, model_args, model_kwargs))
             compiled = jax.jit(start if is_prng_key(rng_key) else jax.vmap(start))
             self._compiled_start = (signature, leaves, compiled)
         state, finite = self._compiled_start[2](rng_key, unpack(init_params or {}))
@@ -108,9 +109,12 @@ class RJMCMC(MCMCKernel):
         posterior = Posterior(model, values)
         tables = {name: values[name] for name in posterior.tables}
         z, adapt_state = {name: values[name] for name in posterior.discrete}, None
+        units: Values = {}
+        if self._nuts_options.get("inverse_mass_matrix") is None:
+            units = ordinary.choose_units(start_key, posterior, values)
         if posterior.continuous:
-            _, nuts = self._start_nuts(start_key, posterior, values, {}, {}, 1.0)
-            z, adapt_state = {**z, **nuts.z}, nuts.adapt_state
+            _, nuts = self._start_nuts(start_key, posterior, values, {}, {}, 1.0, units)
+            z, adapt_state = z | ordinary.from_units(nuts.z, units), nuts.adapt_state
         state = RJMCMCState(
             i=jnp.zeros((), int),
             z=pack(z, tables),
@@ -123,6 +127,7 @@ class RJMCMC(MCMCKernel):
             diverging=jnp.array(False),
             num_steps=jnp.zeros((), int),
             adapt_state=adapt_state,
+            units=units,
         )
         return state, finite
 
@@ -133,7 +138,7 @@ class RJMCMC(MCMCKernel):
     def sample(
         self, state: RJMCMCState, model_args: tuple, model_kwargs: dict[str, Any] | None
     ) -> RJMCMCState:
-        step = partial(self._step, partial(self.model, *model_args, **(model_kwargs or {})))
+        step = partial(self._step, bind(self.model, model_args, model_kwargs))
         return step(state) if is_prng_key(state.rng_key) else jax.vmap(step)(state)
 
     def _step(self, model: Model, state: RJMCMCState) -> RJMCMCState:
@@ -153,10 +158,13 @@ class RJMCMC(MCMCKernel):
         z = {name: values[name] for name in posterior.discrete}
         if posterior.continuous:
             previous = {name: state.z[name] for name in posterior.continuous}
-            sampler, nuts = self._start_nuts(nuts_key, posterior, values, previous, fields, power)
+            sampler, nuts = self._start_nuts(
+                nuts_key, posterior, values, previous, fields, power, state.units
+            )
             iteration = jnp.where(warming, state.i, jnp.maximum(state.i, self._num_warmup))
             nuts = sampler.sample(nuts._replace(i=iteration, adapt_state=state.adapt_state), (), {})
-            z, fields = z | nuts.z, posterior.unaffected(fields, posterior.continuous)
+            z = z | ordinary.from_units(nuts.z, state.units)
+            fields = posterior.unaffected(fields, posterior.continuous)
             shared = ("accept_prob", "diverging", "num_steps", "adapt_state")
             state = state._replace(**{name: getattr(nuts, name) for name in shared})
         elif tallies:
@@ -181,7 +189,7 @@ class RJMCMC(MCMCKernel):
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict[str, Any] | None) -> Callable:
         @jax.jit
         def draw(z: dict[str, Any]) -> Values:
-            run = replay(partial(self.model, *model_args, **(model_kwargs or {})), z)
+            run = replay(bind(self.model, model_args, model_kwargs), z)
             recorded = {n: s["value"] for n, s in run.sites.items() if s["type"] == "deterministic"}
             return unpack(z) | latent_values(run) | recorded
 

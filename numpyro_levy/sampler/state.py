@@ -29,6 +29,8 @@ class RJMCMCState(NamedTuple):
     diverging: jax.Array
     num_steps: jax.Array
     adapt_state: Any
+    units: Values
+    """The units in which NUTS and its `adapt_state` see the unbounded sites."""
 
 
 def count_name(site: str) -> str:

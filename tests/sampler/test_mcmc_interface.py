@@ -93,6 +93,12 @@ class TestDefaultFit:
         assert "sigma" in text and "f_count" in text and "divergences" in text
         assert "f_atoms" not in text and "nan" not in text
 
+    def test_diagnosis_reads_the_sampler(self, fit):
+        report = nl.diagnose(fit)
+        assert {"f", "f_count", "sigma"} <= set(report.quantities)
+        assert "f_atoms: accepted birth" in str(report)
+        assert not nl.diagnose(nl.Fit.of(fit).thinned(50)).ok
+
     def test_arviz(self, fit):
         data = az.from_numpyro(fit, log_likelihood=True)
         assert data["log_likelihood"]["y"].shape == (2, 400, 80)
