@@ -1,9 +1,12 @@
 """Lévy random measures for NumPyro."""
 
 from numpyro_levy import kernels, laws, processes, theory
+from numpyro_levy.analysis import plots
+from numpyro_levy.analysis.atom_table import atom_probability, atom_table
 from numpyro_levy.analysis.clusters import clusters
 from numpyro_levy.analysis.curves import band, curve
 from numpyro_levy.analysis.diagnosis import diagnose
+from numpyro_levy.analysis.features import feature_table
 from numpyro_levy.analysis.fit import Fit
 from numpyro_levy.analysis.inference_data import to_arviz
 from numpyro_levy.analysis.storage import load, save
@@ -48,10 +51,13 @@ __all__ = [
     "RJMCMC",
     "StableMeasure",
     "Survival",
+    "atom_probability",
+    "atom_table",
     "band",
     "clusters",
     "curve",
     "diagnose",
+    "feature_table",
     "gamma_hazard",
     "hazard",
     "intensity",
@@ -61,6 +67,7 @@ __all__ = [
     "load",
     "mixture",
     "point_pattern",
+    "plots",
     "processes",
     "sample",
     "save",
