@@ -118,14 +118,18 @@ class Mixture(Distribution):
     def _from_field(self, points: Any) -> jax.Array:
         """The log of a sum that `RJMCMC` caches, at the points where that sum can be trusted."""
         log_unit = 0.0 if self.support.is_discrete else log_volume(points)
+        precision = jnp.finfo(jnp.result_type(float))
+        least = float(precision.tiny) ** 0.4  # the moves square the field and its reciprocal
 
         def kernel(point: jax.Array, mark: Any) -> jax.Array:
-            return jnp.exp(self.component(mark).log_prob(point) + log_unit)
+            # An overflow would make gradients NaN. A field near the cap is not used.
+            log_value = self.component(mark).log_prob(point) + log_unit
+            return jnp.exp(jnp.minimum(log_value, 0.9 * math.log(precision.max)))
 
         field, sound = self.G._cached_ratio(kernel, points)
-        precision = jnp.finfo(field.dtype)
         largest = jax.lax.stop_gradient(field).max()
-        sound &= field > jnp.maximum(ROUNDINGS * precision.eps * largest, precision.tiny**0.4)
+        sound &= field > jnp.maximum(ROUNDINGS * precision.eps * largest, least)
+        sound &= largest < 1 / least
         cached = jnp.log(jnp.where(sound, field, 1)) - log_unit
 
         @jax.checkpoint  # or the other branch would fill this one's residuals with zeros

@@ -24,7 +24,7 @@ FEWEST_STRAYS = 10
 
 
 class TiltedNormal(dist.Distribution):
-    """A Normal vector whose z = (x - centre) / width has z[i] ~ Normal(Σ tilt[i, j] z[j], 1), j < i.
+    """A Normal vector: with z = (x - centre) / width, z[i] ~ Normal(Σ_{j<i} tilt[i, j] z[j], 1).
 
     This reaches every covariance, and its density needs no factorisation or solve.
     """
@@ -71,7 +71,7 @@ def default_marks(box: Domain, origin: np.ndarray, tilted: bool) -> dict[str, di
 
 
 class RealsAround(constraints.Constraint):
-    """All finite values. A mask fills its gaps with `feasible_like`, which must be near the data."""
+    """All finite values. A mask fills its gaps from `feasible_like`, best kept near the data."""
 
     def __init__(self, origin: Any) -> None:
         self.origin = origin
@@ -171,7 +171,7 @@ def mixture(
         raise TypeError("`domain` must hold numbers: express dates as days or seconds.")
     if measure is not None and (concentration is not None or num_atoms is not None):
         raise ValueError(
-            "`measure` replaces the Dirichlet process, so leave out `concentration` and `num_atoms`."
+            "`measure` replaces the default prior, so leave out `concentration` and `num_atoms`."
         )
     # A component or marks of the user's are in the data's own coordinates.
     centred = component is None and not own_marks

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from numpyro_levy.failure import any_in_batch, fail_if
 from numpyro_levy.measures.field import sum_columns
+from numpyro_levy.moves.pairs import beside_pairs, pair_moves
 from numpyro_levy.moves.recipe import REFERENCES, Phase, Recipe
 from numpyro_levy.moves.rescale import pin_total
 from numpyro_levy.moves.sweep import Tuning, sweep
@@ -103,11 +104,16 @@ def update_measure(
         reference = Chain(typical, its_field, its_linked, None)
         chain = Chain(tables[group], joined[group], linked, None)
         if member.is_normalized:
-            key, pin_key = jax.random.split(key)
+            key, pin_key, pair_key = jax.random.split(key, 3)
             chain, target, reference = pin_total(pin_key, chain, target, reference, phase.power)
         chain = chain._replace(terms=target.log_terms(chain.field, chain.table, linked))
+        rest = recipe
+        if member.is_normalized and member.num_atoms and member.continuous_jumps:
+            widths = measure.mark_space.slices.get("width")
+            chain = pair_moves(pair_key, chain, target, widths, recipe)
+            rest = beside_pairs(recipe, member.num_atoms)
         chain, log_step_size, tally = sweep(
-            key, chain, target, reference, tuning.log_step_size, phase.warming, recipe
+            key, chain, target, reference, tuning.log_step_size, phase.warming, rest
         )
         table = chain.table if member.num_atoms is None else member.sort(chain.table)
         tuning = Tuning(
