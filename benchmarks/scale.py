@@ -73,7 +73,7 @@ class Sweeps:
         return state
 
     def timed(self, state, count):
-        """Seconds per draw and per move after warm-up, and the share of lenses whose moves stood."""
+        """Seconds per draw and per move after warm-up, and the share of lenses that pass."""
         seconds, end = cpu_seconds(self.run, state, count)
         moves = dict(zip(KINDS, np.transpose(end.moves["f_atoms"][:2]), strict=True))
         lenses, kept = moves.pop("lens")
@@ -105,7 +105,7 @@ def fused_pass_seconds(model, x, y, repeats=50):
 
 
 def points():
-    """The same twenty peaks at more and more points. Each size goes on from the last one's state."""
+    """The same twenty peaks at more and more points. Each size continues the last one's chain."""
     state = None
     for n in (10**4, 10**5, 10**6):
         x, _, y, _ = spectrum(n, 20)

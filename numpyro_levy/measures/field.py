@@ -82,8 +82,9 @@ def sum_kernels(
 
     used = weights != 0
     marks = jnp.where(used[:, None], marks, marks[jnp.argmax(used)])
-    low, high = jax.vmap(lambda mark: kernel.reach(unflatten(mark)))(jax.lax.stop_gradient(marks))
-    low, high = low.reshape(len(marks), -1).min(1), high.reshape(len(marks), -1).max(1)
+    reach = jax.vmap(lambda mark: jnp.hstack(kernel.reach(unflatten(mark))))
+    corners = reach(jax.lax.stop_gradient(marks))
+    low, high = corners.min(1), corners.max(1)  # a negative width swaps them
     order = jnp.argsort(jnp.where(used, low, jnp.inf))  # atoms near one chunk come to lie together
     weights, marks, low, high = weights[order], marks[order], low[order], high[order]
     ends = jax.vmap(partial(column, jnp.stack([lowest.min(), highest.max()])))(marks)

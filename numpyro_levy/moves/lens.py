@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from numpyro_levy.moves.guide import Guide, slope_at
-from numpyro_levy.moves.nodes import Misfit, Nodes, place_nodes
+from numpyro_levy.moves.nodes import Nodes, RunningSums, place_nodes
 from numpyro_levy.moves.pointwise import pointwise_terms
 from numpyro_levy.moves.target import (
     Array,
@@ -82,20 +82,27 @@ def lenses(
     line, geometry = target.line, target.marks.geometry
     if line is None or geometry is None or len(line.points) < 2 * size:
         return None
-    columns = line.sort(common.linked_columns)
+    curvature = line.sort(common.curvature)
+    # A masked point says nothing of a linked column, so it takes the last point's value.
+    seen = jnp.where(curvature > 0, jnp.arange(len(curvature)), jnp.argmax(curvature > 0))
+    columns = line.sort(common.linked_columns)[:, jax.lax.cummax(seen)]
     smooth = jnp.mean(jnp.diff(columns) ** 2, axis=-1) < ROUGHEST_LINKED
     columns, units = columns * smooth[:, None], common.linked_units * smooth
     # A linked parameter that may move enters the stand-in as a column, from the reference's value.
     anchor = jnp.where(units > 0, reference.linked, chain.linked)
     terms_at = pointwise_terms(
-        lambda field: target.log_terms(field, reference.table, anchor), chain.field
+        lambda field, table: target.log_terms(field, table, anchor), chain.field, chain.table
     )
     if terms_at is None:
         return None
     slope = line.sort(slope_at(target, reference.table, reference.field, anchor))
-    slope, curvature = jnp.where(jnp.isfinite(slope), slope, 0), line.sort(common.curvature)
+    slope = jnp.where(jnp.isfinite(slope), slope, 0)
     curvature = jnp.where(curvature > 0, curvature, slope**2)
-    misfit, typical = Misfit(jnp.cumsum(slope), jnp.cumsum(curvature)), compact(reference.table)
+    distinct = jnp.diff(line.points, prepend=line.points[:1]) > 0
+    sums, typical = (
+        RunningSums(*map(jnp.cumsum, (slope, curvature, distinct))),
+        compact(reference.table),
+    )
 
     def difference(new: Array, old: Array, counts: Callable[[Array], Array]) -> Array:
         """The field of some rows of one table less that of some rows of another."""
@@ -135,7 +142,7 @@ def lenses(
         return *select(kept, (moved, after), (whole, before)), kept
 
     def open_lens(key: Array, chain: Chain, guide: Guide) -> View:
-        nodes = place_nodes(key, size, line, geometry, typical, misfit)
+        nodes = place_nodes(key, size, line, geometry, typical, sums)
         terms, node_curvature = stand_in(chain, nodes)
         points, node_columns = line.points[nodes.indices], columns[:, nodes.indices]
 

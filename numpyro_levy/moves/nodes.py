@@ -20,11 +20,12 @@ COARSEST_SPACING = 0.7
 """The widest gap between nodes that resolves an atom, over the scale of the atom's detail."""
 
 
-class Misfit(NamedTuple):
-    """Running sums of the log-likelihood's slope and curvature at the reference."""
+class RunningSums(NamedTuple):
+    """Along the sorted points; slope and curvature are the likelihood's at the reference."""
 
     slope: Array
     curvature: Array
+    distinct_points: Array
 
 
 class Nodes(NamedTuple):
@@ -45,11 +46,11 @@ def points_within(line: Line, centre: Array, radius: Array) -> Array:
     return (last - first) / 2
 
 
-def worst_stretch(misfit: Misfit, length: Array, uniforms: Array) -> Array:
-    """The middle of the stretch of this length, among random ones, that the reference fits worst."""
+def worst_stretch(sums: RunningSums, length: Array, uniforms: Array) -> Array:
+    """Of random stretches of this length, the middle of the one that the reference fits worst."""
     length = length.astype(int)
-    starts = (uniforms * (len(misfit.slope) - length)).astype(int)
-    slope, curvature = (sums[starts + length] - sums[starts] for sums in misfit)
+    starts = (uniforms * (len(sums.slope) - length)).astype(int)
+    slope, curvature = (s[starts + length] - s[starts] for s in (sums.slope, sums.curvature))
     scores = jnp.where(curvature > 0, slope**2 / curvature, 0)
     # Each probe's score is scaled by a factor of its own, so that rounds do not all look alike.
     return starts[jnp.argmax(scores * np.linspace(0.2, 1, len(starts)) ** 4)] + length // 2
@@ -63,7 +64,7 @@ def spread_out(indices: Array, total: int) -> Array:
 
 
 def place_nodes(
-    key: Array, size: int, line: Line, geometry: Geometry, reference: Array, misfit: Misfit
+    key: Array, size: int, line: Line, geometry: Geometry, reference: Array, sums: RunningSums
 ) -> Nodes:
     """:param reference: a table of typical atoms, live rows first."""
     points, total, count = line.points, len(line.points), count_of(reference)
@@ -85,7 +86,7 @@ def place_nodes(
     stride = jnp.clip(stride, 1, (total - 1) / even)
     middle = jnp.where(
         exploring,
-        worst_stretch(misfit, length, uniforms[3:]),
+        worst_stretch(sums, length, uniforms[3:]),
         jnp.minimum(jnp.searchsorted(points, centres[atom]), total - 1),
     )
     first = jnp.clip(middle - stride * even / 2, 0, total - 1 - stride * even)
@@ -103,14 +104,16 @@ def place_nodes(
     offsets = ranks + jnp.maximum(farthest, 1)[:, None] ** (ranks / (per_side - 1))
     places = jnp.searchsorted(points, centres[nearest])[:, None]
     # With too few atoms, the spare nodes thicken the even stretch.
-    spare = first + stride * (np.arange(2 * foci * per_side).reshape(foci, -1) % even + 0.5)
+    spare = first + stride * (
+        np.arange(2 * foci * per_side).reshape(foci, 2 * per_side) % even + 0.5
+    )
     around = jnp.concatenate([places - offsets, places - 1 + offsets], axis=1)
     around = jnp.where(jnp.isfinite(distances[nearest])[:, None], around, spare)
     parts = [left, first + stride * np.arange(even), right, around.ravel()]
     indices = spread_out(jnp.concatenate(parts), total).at[0].set(0).at[-1].set(total - 1)
 
     at = points[indices]
-    spacing = jnp.where(jnp.diff(indices) > 1, jnp.diff(at), 0)
+    spacing = jnp.where(jnp.diff(sums.distinct_points[indices]) > 1, jnp.diff(at), 0)
     breadth = points[last.astype(int)] - points[first.astype(int)]
 
     def admits(mark: Array) -> Array:

@@ -51,11 +51,12 @@ def stays_a_sum(equation: JaxprEqn, follows: list[bool]) -> bool:
 
 
 def pointwise_terms(
-    function: Callable[[Array], Any], field: Array
+    function: Callable[..., Any], field: Array, *others: Array
 ) -> Callable[[Array], Terms] | None:
     """From indices of points, `function`'s terms there as a function of the field there.
 
-    Terms that do not depend on the field are left out. None if `function` does not qualify.
+    Terms that do not depend on the field are left out. None if `function` does not qualify,
+    or if a term depends on its `others` arguments.
     """
     steps: list[tuple[JaxprEqn, list[Any]]] = []
 
@@ -64,16 +65,19 @@ def pointwise_terms(
         local = [operand for operand in operands if isinstance(operand, Local)]
         if Coupled in map(type, operands) or len({value.summed for value in local}) > 1:
             return Coupled()
-        summed, size = local[0].summed, math.prod(equation.outvars[0].aval.shape)  # type: ignore[attr-defined]
+        shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+        summed, size = local[0].summed, math.prod(shape)
         if name == "reduce_sum" and size == 1:
             return local[0]._replace(summed=True)
         if size != (1 if summed else field.size):
             return Coupled()
-        if name in SAME_VALUES:
+        transposes = name == "reshape" and equation.params["dimensions"] is not None
+        if name in SAME_VALUES and not transposes:
             return local[0]
         if name not in ELEMENTWISE or (summed and not stays_a_sum(equation, follows)):
             return Coupled()
-        steps.append((equation, operands))
+        spread = (o if isinstance(o, Local) else jnp.broadcast_to(o, shape) for o in operands)
+        steps.append((equation, list(spread)))
         return Local(len(steps), summed)
 
     def trace(closed: Any, arguments: list[Any]) -> list[Any]:
@@ -93,11 +97,13 @@ def pointwise_terms(
             elif primitive.name in CALLS:
                 results = trace(equation.params[CALLS[primitive.name]], operands)
             else:
-                results = [follow(equation, operands)] * len(equation.outvars)
+                results = [follow(equation, operands) for _ in equation.outvars]
             known.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
-    outputs = trace(jax.make_jaxpr(function)(field), [Local(0, False)])
+    outputs = trace(
+        jax.make_jaxpr(function)(field, *others), [Local(0, False)] + [Coupled()] * len(others)
+    )
     if Coupled in map(type, outputs):
         return None
 

@@ -117,9 +117,10 @@ def sweep(
         )
 
         def record(tally: Tally, first_kind: str, moves: Tally, kept: Array) -> Tally:
-            tally = recorded(tally, first_kind, moves._replace(accepted=kept * moves.accepted))
+            made = Tally(moves.proposed, kept * moves.accepted, kept * moves.peak)
+            tally = recorded(tally, first_kind, made)
             checked = (moves.accepted.any() & (open_lens is not None))[None].astype(float)
-            return recorded(tally, "lens", Tally(checked, checked * kept, moves.peak))
+            return recorded(tally, "lens", Tally(checked, checked * kept, made.peak))
 
         if refits:
             moved, moves = visit.visit(keys[3], seen, local, guide, recipe, for_refits)

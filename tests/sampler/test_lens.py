@@ -35,6 +35,7 @@ POINTWISE = {
     "poisson": lambda f: dist.Poisson(jax.nn.softplus(f)).log_prob(Y),
     "negative binomial": lambda f: dist.NegativeBinomial2(jnp.exp(f), 4.0).log_prob(Y),
     "binomial": lambda f: dist.Binomial(9, logits=f[None]).log_prob(Y),
+    "rows": lambda f: dist.Normal(f.reshape(2, 3), np.array([[1.0], [3.0]])).log_prob(1.0),
     "one event": lambda f: 0.5 * dist.Normal(f).to_event(1).log_prob(Y),
     "an unused running sum": lambda f: (jnp.cumsum(f), -(f**2))[1],
 }
@@ -43,6 +44,7 @@ COUPLED = {
     "autoregressive": lambda f: dist.Normal(jnp.roll(Y - f, 1) / 2).log_prob(Y - f),
     "centred": lambda f: dist.Normal(f - f.mean()).log_prob(Y),
     "reversed": lambda f: dist.Normal(f[::-1]).log_prob(Y),
+    "transposed": lambda f: dist.Normal(f.reshape(2, 3).ravel("F")).log_prob(Y),
     "multinomial": lambda f: Y @ jax.nn.log_softmax(f),
     "a function of the sum": lambda f: dist.Normal(f.sum()).log_prob(1.0),
     "a product of sums": lambda f: f.sum() * f.sum(),
@@ -69,6 +71,13 @@ def test_terms_at_some_points_change_as_the_whole_likelihood_does(name, rng):
 @pytest.mark.parametrize("name", COUPLED)
 def test_points_that_interact_are_noticed(name):
     assert jax.eval_shape(lambda f: pointwise_terms(COUPLED[name], f), jnp.zeros(6)) is None
+
+
+def test_a_term_that_reads_the_atoms_is_noticed():
+    def terms(field, weights):
+        return jnp.log(field), -weights.sum()
+
+    assert jax.eval_shape(partial(pointwise_terms, terms), jnp.ones(6), jnp.ones(3)) is None
 
 
 def test_nodes_are_distinct_and_keep_every_place_asked_for(rng):
