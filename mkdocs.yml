@@ -1,0 +1,46 @@
+site_name: numpyro_levy
+theme: readthedocs
+
+nav:
+  - Getting started: index.md
+  - Models:
+      - lark.md
+      - priors.md
+      - recipes.md
+      - densities.md
+      - survival.md
+      - point-patterns.md
+      - measures.md
+  - After sampling:
+      - diagnostics.md
+      - results.md
+      - saving.md
+      - troubleshooting.md
+  - The sampler:
+      - sampler.md
+      - benchmarks.md
+      - performance.md
+      - devices.md
+  - reference.md
+  - architecture.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - pycon
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: sphinx
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            merge_init_into_class: true
