@@ -58,11 +58,12 @@ def numpy_lark(x, atoms):
 
 
 def eryn(x, y, truth):
-    """lark's kernels with the noise scale known: four walkers at four temperatures."""
+    """Four walkers at two temperatures, told the noise scale and which of lark's kernels to use."""
+    kinds = {"bumps": (0, 1), "blocks": (1, 2), "doppler": (2, 4)}.get(arguments.signal, (0, 4))
     bounds = np.array(
-        [(-1.5, 4.5), (-1, 1), (-0.05, 1.05), np.log([2e-4, 0.5]), (0, 1), (0, 1), (0, 4)]
+        [(-1.5, 4.5), (-1, 1), (-0.05, 1.05), np.log([2e-4, 0.5]), (0, 1), (0, 1), kinds]
     )
-    calls, room, shape = 0, 40, (4, 4)
+    calls, room, shape = 0, 24, (2, 4)
 
     def log_likelihood(atoms):
         nonlocal calls
@@ -86,7 +87,7 @@ def eryn(x, y, truth):
         {"atom": 7},
         log_likelihood,
         {"atom": ProbDistContainer({i: uniform_dist(*pair) for i, pair in enumerate(bounds)})},
-        tempering_kwargs={"betas": np.array([1, 0.75, 0.55, 0.4]), "adaptive": False},
+        tempering_kwargs={"betas": np.array([1, 0.4]), "adaptive": False},
         branch_names=["atom"],
         nleaves_max={"atom": room},
         nleaves_min={"atom": 1},
