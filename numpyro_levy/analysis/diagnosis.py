@@ -218,15 +218,15 @@ def check_truncations(report: Diagnosis, fit: Fit, shares: dict, meanings: dict)
         size = measures_in(fit.sites)[site].num_atoms
         share = report.left_out[site] = float(draws.mean((0, 1)).max())
         finding = (
-            f"all be needed in {share:.2%} of the draws"
+            f"are all in use in {share:.2%} of the draws"
             if meanings[site] == "probability"
             else f"leave out {share:.2%} of its {meanings[site]}"
         )
         if share <= LARGEST_SHARE_LEFT_OUT:
-            report.notes.append(f"{site}: its {size} atoms may {finding}.")
+            report.notes.append(f"{site}: its {size} atoms {finding}.")
         else:
             report.problems.append(
-                f"The {size} atoms of {site!r} may {finding}, which is over "
+                f"The {size} atoms of {site!r} {finding}, which is over "
                 f"{LARGEST_SHARE_LEFT_OUT:.0%}. Raise `num_atoms`."
             )
 

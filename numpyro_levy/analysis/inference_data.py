@@ -1,5 +1,6 @@
 """A run as ArviZ's data structure."""
 
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ from numpyro_levy.analysis.fit import Fit, Sites, measures_in, observed_sites
 from numpyro_levy.analysis.mixing import varies
 from numpyro_levy.analysis.names import Names
 from numpyro_levy.primitives.curve import curves_in
-from numpyro_levy.sampler.observations import is_masked
+from numpyro_levy.primitives.point_patterns import PoissonProcess
+from numpyro_levy.sampler.observations import is_masked, layers
 
 DRAW_DIMS = ("chain", "draw")
 STATISTICS = {
@@ -29,7 +31,9 @@ class Labeller:
         variables = dict.fromkeys([*fit.samples, *observed_sites(fit.sites)])
         self.variables = {name: self.names.claim(name) for name in variables}
         self.dims: dict[Any, str] = {}
-        self.coords: dict[str, dict[str, np.ndarray]] = {}
+        self.coords: dict[str, np.ndarray] = {}
+        self.inputs: dict[str, tuple] = {}
+        """Points with several columns, which cannot label a dimension."""
         self.point_dims: dict[str, str] = {}
         self._find_points()
 
@@ -48,7 +52,7 @@ class Labeller:
                 same[0].append(name) if same else groups.append((x, [name]))
         for x, names in groups:
             prefix = f"{names[0]}_" if len(groups) > 1 else ""
-            wanted = f"{prefix}point"
+            wanted = prefix + ("x" if x.ndim == 1 else "point")
             if sum(len(other) == len(x) for other, _ in groups) == 1:
                 for name, site in observed_sites(self.sites).items():
                     if site["fn"].shape()[-1:] == (len(x),):
@@ -56,8 +60,11 @@ class Labeller:
                         plates = [plate for plate in site["cond_indep_stack"] if plate.dim == -1]
                         wanted = plates[0].name if plates and not site["fn"].event_dim else wanted
             dim = self.dim(wanted, len(x))
-            columns = {"x": x} if x.ndim == 1 else {f"x{i}": part for i, part in enumerate(x.T)}
-            self.coords[dim] = {self.names.claim(prefix + n): v for n, v in columns.items()}
+            if x.ndim == 1:
+                self.coords[dim] = without_ties(x)
+            else:
+                columns = self.dim(f"{prefix}x_column", x.shape[1])
+                self.inputs[self.names.claim(f"{prefix}x")] = (dim, columns), x
             self.point_dims |= dict.fromkeys(names, dim)
 
     def label(self, name: str, values: np.ndarray, leading: tuple, event: bool = True) -> Any:
@@ -75,33 +82,32 @@ class Labeller:
         dims = [self.dim(given.get(i, f"{name}_dim_{i}"), size) for i, size in enumerate(shape)]
         if name in self.point_dims and shape and (event or not event_dim):
             dims[-1] = self.point_dims[name]
-        coords: dict[str, Any] = {}
-        for dim, size in zip((*leading, *dims), values.shape, strict=True):
-            coords[dim] = np.arange(size)
-            coords |= {n: (dim, x) for n, x in self.coords.get(dim, {}).items()}
-        return xr.DataArray(values, coords, (*leading, *dims))
+        sizes = dict(zip((*leading, *dims), values.shape, strict=True))
+        coords = {dim: self.coords.get(dim, np.arange(size)) for dim, size in sizes.items()}
+        return xr.DataArray(values, coords, tuple(sizes))
 
     def part(self, array: Any, kept: Any, wanted: str) -> Any:
-        """The entries where `kept`, along a dimension of their own, labelled by their indices."""
+        """The entries where `kept`, along a dimension of their own, with their old labels."""
         import xarray as xr
 
         if kept.all():
             return array
-        indices = np.nonzero(kept.values)
-        dim = self.dim(wanted, len(indices[0]))
-        labels = (
-            indices[0]
-            if kept.ndim == 1
-            else [", ".join(map(str, i)) for i in np.transpose(indices)]
-        )
-        picked = array.isel(
-            {d: xr.DataArray(i, dims=dim) for d, i in zip(kept.dims, indices, strict=True)}
-        )
-        picked = picked.drop_vars(kept.dims).assign_coords({dim: labels})
-        own = {
-            n: self.dim(f"{wanted}_{n}", len(labels)) for n in picked.coords if n not in picked.dims
-        }
-        return picked.rename(own)
+        indices = dict(zip(kept.dims, np.nonzero(kept.values), strict=True))
+        dim = self.dim(wanted, int(kept.sum()))
+        picked = array.isel({old: xr.DataArray(index, dims=dim) for old, index in indices.items()})
+        labels = [picked[old].values for old in kept.dims]
+        if len(labels) > 1:
+            labels = [np.array([", ".join(map(str, row)) for row in zip(*labels, strict=True)])]
+        return picked.drop_vars(kept.dims).assign_coords({dim: labels[0]})
+
+
+def without_ties(x: np.ndarray) -> np.ndarray:
+    """Repeats moved up by the least possible step, since ArviZ needs distinct labels."""
+    x, order = x.copy(), np.argsort(x, kind="stable")
+    for before, index in pairwise(order):
+        if x[index] <= x[before]:
+            x[index] = x[before] + 1 if x.dtype.kind == "M" else np.nextafter(x[before], np.inf)
+    return x
 
 
 def _equal(x: np.ndarray, other: np.ndarray) -> bool:
@@ -113,7 +119,9 @@ def pointwise(sites: Sites, key: jax.Array | None = None) -> tuple[dict, dict]:
     log_likelihood, replicates = {}, {}
     for index, (name, site) in enumerate(observed_sites(sites).items()):
         terms = log_likelihood[name] = site["fn"].log_prob(site["value"])
-        if key is not None and site["value"].size:
+        # A pattern's replicate has its own number of events, so it would not fit the data's shape.
+        is_pattern = any(isinstance(layer, PoissonProcess) for layer in layers(site["fn"]))
+        if key is not None and site["value"].size and not is_pattern:
             extra = terms.shape[: terms.ndim - len(site["fn"].batch_shape)]
             distribution = site["fn"].expand(terms.shape[len(extra) :])
             replicates[name] = distribution.sample(jax.random.fold_in(key, index), extra)
@@ -125,7 +133,7 @@ def to_arviz(
 ) -> Any:
     """The run as an `InferenceData` (ArviZ 0.23) or a `DataTree` (ArviZ 1), without raw atoms.
 
-    Functions and observations share the dimension `point`, along which `x` is a coordinate.
+    Functions and observations share the dimension `x`, labelled by the points.
     Masked observations are left out, and what no draw changes goes to `constant_data`.
 
     :param log_likelihood: whether to compute that of each observation, for `az.loo`.
@@ -133,7 +141,7 @@ def to_arviz(
 
     >>> data = nl.to_arviz(mcmc)
     >>> data["log_likelihood"]["y"].dims, float(data["posterior"]["x"][-1])
-    (('chain', 'draw', 'point'), 1.0)
+    (('chain', 'draw', 'x'), 1.0)
     """
     import arviz as az
     import xarray as xr
@@ -145,6 +153,8 @@ def to_arviz(
     def add(group: str, name: str, array: Any) -> None:
         groups.setdefault(group, {})[labeller.variables.get(name, name)] = array
 
+    if labeller.inputs:
+        groups["constant_data"] = dict(labeller.inputs)
     for name, draws in fit.samples.items():
         if name in measures:
             continue
@@ -179,7 +189,7 @@ def to_arviz(
             f"stats_{name}", draws, DRAW_DIMS
         )
 
-    datasets = {group: xr.Dataset(arrays) for group, arrays in groups.items()}
+    datasets: dict[str, Any] = {group: xr.Dataset(arrays) for group, arrays in groups.items()}
     if az.__version__.startswith("0."):
         return az.InferenceData(**datasets)
     return xr.DataTree.from_dict(datasets)

@@ -72,6 +72,7 @@ def rebuild(template: Any, leaves: dict[str, np.ndarray], chains: int) -> Any:
                 f"The saved sampler state holds {saved.dtype} where this process uses "
                 f"{plain.dtype}. Set `numpyro.enable_x64` as it was in the saved run."
             )
-        return jax.random.wrap_key_data(saved) if is_key(like) else jnp.asarray(saved)
+        leaf = jnp.asarray(saved)
+        return jax.random.wrap_key_data(leaf) if is_key(like) else leaf
 
     return jax.tree.map_with_path(restore, template)

@@ -46,7 +46,7 @@ def is_masked(distribution: Any) -> bool:
 
 def as_array(value: Any, subject: str) -> Any:
     """Missing entries of any library become NaN. Float64 is kept, for a likelihood to centre."""
-    if is_traced(value) or (isinstance(value, jax.Array) and not value.is_fully_addressable):
+    if is_traced(value) or (isinstance(value, jax.Array) and len(value.devices()) > 1):
         return jnp.asarray(value)
     if np.ma.is_masked(value):
         return value.astype(float).filled(np.nan)

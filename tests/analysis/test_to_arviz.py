@@ -33,8 +33,8 @@ def test_groups_summary_loo_compare_and_plots(fit, key):
     data = nl.to_arviz(fit, predictive_key=key)
     f, sigma = fit.samples["f"], fit.samples["sigma"][..., None]
     assert "f_atoms" not in data["posterior"] and (data["sample_stats"]["lp"] == -1).all()
-    assert data["posterior"]["f"].dims == ("chain", "draw", "point")
-    np.testing.assert_array_equal(data["posterior"]["x"][:3], [2.4, 2.4, 57.6])
+    assert data["posterior"]["f"].dims == ("chain", "draw", "x")
+    np.testing.assert_array_equal(data["posterior"]["x"][:3], [2.4, np.nextafter(2.4, 3), 57.6])
     np.testing.assert_array_equal(data["observed_data"]["y"], Y)
     terms = stats.norm.logpdf(Y, f, sigma)
     np.testing.assert_allclose(data["log_likelihood"]["y"], terms, rtol=1e-4)
@@ -61,9 +61,11 @@ def test_masked_points_are_left_out_and_dates_stay_dates(fit, key):
     dates = start + (1000 * X).astype("timedelta64[ms]")
     args = dates, np.where(seen, Y, np.nan), seen, (start, start + 60_000)
     data = nl.to_arviz(replace(fit, args=args), predictive_key=key)
+    dates = dates + (np.arange(len(X)) == 1) * np.timedelta64(1, "us")  # the tie
     np.testing.assert_array_equal(data["posterior"]["x"], dates)
+    assert has_no_nan(data)
     np.testing.assert_array_equal(data["observed_data"]["y"], Y[seen])
-    np.testing.assert_array_equal(data["observed_data"]["y_observed_x"], dates[seen])
+    np.testing.assert_array_equal(data["observed_data"]["y_observed"], dates[seen])
     assert (
         data["log_likelihood"]["y"].shape == data["posterior_predictive"]["y"].shape == (4, 100, 9)
     )
@@ -74,7 +76,7 @@ def test_scopes_plates_constants_and_a_file(fit, key, tmp_path):
     scoped = {f"a/{name}": draws for name, draws in fit.samples.items()}
     model = numpyro.handlers.scope(regression, "a")
     data = nl.to_arviz(replace(fit, samples=scoped, model=model), log_likelihood=False)
-    assert data["posterior"]["a.f"].dims[-1] == "point" and "a.y" in data["observed_data"]
+    assert data["posterior"]["a.f"].dims[-1] == "x" and "a.y" in data["observed_data"]
     data.to_netcdf(str(tmp_path / "data.nc"))
 
     def awkward(y):
@@ -95,3 +97,18 @@ def test_scopes_plates_constants_and_a_file(fit, key, tmp_path):
         == ("chain", "draw", "row")
     )
     assert data["posterior_predictive"]["y"].dims[2:] == data["observed_data"]["y"].dims
+
+
+def test_two_functions_at_their_own_points(key):
+    def model(plane, line):
+        nl.lark("f", plane, domain=[(0, 60), (-1, 1)], amplitude=1.0, num_atoms=2)
+        g = nl.lark("g", line, domain=(0, 60), amplitude=1.0, num_atoms=2)
+        with numpyro.plate("row", 3):
+            numpyro.sample("y", dist.Normal(g), obs=Y[:3])
+
+    plane = np.column_stack([X, Y])
+    data = nl.to_arviz(prior_fit(key, model, plane, X[2:5], draws=50))
+    assert data["posterior"]["f"].dims[-1] == "f_point" and has_no_nan(data)
+    assert data["posterior"]["g"].dims == data["log_likelihood"]["y"].dims
+    np.testing.assert_allclose(data["constant_data"]["f_x"], plane, atol=1e-12)
+    np.testing.assert_array_equal(data["observed_data"]["row"], X[2:5])
