@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import time
 from pathlib import Path
 
 import jax
@@ -99,6 +100,23 @@ def recovery(options):
     print(f"Invented above 0.5: {(invented > 0.5).sum()}; at most {invented.max(initial=0):.2f}")
 
 
+def scaling(features=1000, draws=4000):
+    """The time for a table of many features, on made-up draws whose atoms jitter around them."""
+    rng, x = np.random.default_rng(0), np.arange(10.0 * features + 1)
+    marks = {"centre": dist.Uniform(0, x[-1]), "width": dist.LogUniform(0.1, 10.0)}
+    measure = nl.CompoundPoisson(features / 2, dist.LogNormal(), marks=marks, max_atoms=features)
+    middle = np.stack([np.ones(features), np.zeros(features), x[5::10], np.ones(features)], -1)
+    atoms = middle + rng.normal(0, [0, 0.1, 0.2, 0.1], (1, draws, features, 4))
+    line = nl.kernels.Gaussian()
+    run = nl.Fit(
+        {"f_atoms": atoms.astype(np.float32)},
+        model=lambda: nl.lark("f", x, domain=(0, x[-1]), measure=measure, kernel=line),
+    )
+    start = time.process_time()
+    table = nl.feature_table(run, "f")
+    print(f"{len(table)} features from {draws} draws in {time.process_time() - start:.0f} CPU s")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=Path, required=True, help="a folder that keeps the fits")
@@ -108,6 +126,9 @@ if __name__ == "__main__":
     parser.add_argument("--chains", type=int, default=2)
     parser.add_argument("--length", type=int, default=300, help="of warm-up, and of sampling")
     parser.add_argument("--resolution", type=float, default=1.5)
+    parser.add_argument("--scaling", action="store_true", help="also time 1000 features")
     options = parser.parse_args()
     options.draws.mkdir(parents=True, exist_ok=True)
     recovery(options)
+    if options.scaling:
+        scaling()

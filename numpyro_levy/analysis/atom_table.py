@@ -7,10 +7,12 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from numpyro_levy import kernels
-from numpyro_levy.analysis.fit import Fit, Sites
+from numpyro_levy.analysis.curves import users_points
+from numpyro_levy.analysis.fit import Fit, Sites, measures_in
 from numpyro_levy.measures import unwrap
 from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import as_numbers
+from numpyro_levy.primitives.interactions import FewInputs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +34,7 @@ class LiveAtoms(NamedTuple):
 
 def measure_site(fit: Fit, name: str) -> str:
     """The site of the measure called `name`, or of the primitive called so."""
-    measures = [key for key, site in fit.sites.items() if unwrap(site.get("fn")) is not None]
+    measures = measures_in(fit.sites)
     sites = {key.rpartition("_")[0]: key for key in measures if CURVE in fit.sites[key]["infer"]}
     sites |= {key: key for key in measures}
     if name not in sites:
@@ -40,8 +42,17 @@ def measure_site(fit: Fit, name: str) -> str:
     return sites[name]
 
 
-def parts_of(kernel: Any) -> tuple[Any, ...]:
-    return kernel.kernels if isinstance(kernel, kernels.Dictionary) else (kernel,)
+def _by_input(marks: dict[str, np.ndarray], about: Curve) -> dict[str, np.ndarray]:
+    """Slots on the unit scale, as a centre and width per input; NaN for inputs that are unused."""
+    lengths, rows = about.kernel.lengths, np.arange(len(marks["centre"]))
+    # Slots that name one input multiply to one Gaussian. The last column takes the empty slots.
+    precision, moment = np.zeros((2, len(rows), len(lengths) + 1))
+    for slot, field in enumerate(about.kernel.input_fields):
+        precision[rows, marks[field]] += marks["width"][:, slot] ** -2
+        moment[rows, marks[field]] += marks["centre"][:, slot] / marks["width"][:, slot] ** 2
+    precision = np.where(precision > 0, precision, np.nan)[:, :-1]
+    centre = about.origin + lengths * moment[:, :-1] / precision
+    return {"centre": centre, "width": lengths / np.sqrt(precision)}
 
 
 def live_atoms(
@@ -61,7 +72,9 @@ def live_atoms(
         marks = {"mark" if about is None else "centre": marks}
     marks = {field: values[active] for field, values in marks.items()}
     marks = {field: v.astype(float) if v.dtype.kind == "f" else v for field, v in marks.items()}
-    if about is not None and "centre" in marks:
+    if about is not None and isinstance(about.kernel, FewInputs) and marks:
+        marks = _by_input(marks, about)
+    elif about is not None and "centre" in marks:
         marks["centre"] = marks["centre"] + about.origin
     cell = np.flatnonzero(active) // active.shape[-1]
     return LiveAtoms(active.shape[:-1], cell, weights[active].astype(float), marks, about)
@@ -69,9 +82,7 @@ def live_atoms(
 
 def as_places(numbers: np.ndarray, about: Curve | None) -> np.ndarray:
     """Numbers, or dates if the domain was given as dates."""
-    if about is None or about.domain is None or not about.domain.is_dates:
-        return numbers
-    return np.round(np.asarray(numbers) * 1e6).astype("int64").astype("datetime64[us]")
+    return numbers if about is None else users_points(about._replace(origin=np.zeros(())), numbers)
 
 
 def _kernel_names(parts: tuple[Any, ...]) -> list[str]:
@@ -152,7 +163,8 @@ def _in_box(atoms: LiveAtoms, region: Any) -> np.ndarray:
     low, high = corners.reshape(-1, 2).T
     if not np.all(low <= high):
         raise ValueError(f"`region` must have low ≤ high, but it is {region!r}.")
-    return ((low < place) & (place <= high)).all(-1)
+    # An atom that does not use an input lies all along it.
+    return ((low < place) & (place <= high) | np.isnan(place)).all(-1)
 
 
 def atom_probability(mcmc: MCMC | Fit, name: str, region: Any) -> float | np.ndarray:

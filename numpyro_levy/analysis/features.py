@@ -10,9 +10,10 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from numpyro_levy import kernels
-from numpyro_levy.analysis.atom_table import LiveAtoms, as_places, live_atoms, parts_of
-from numpyro_levy.analysis.fit import Fit
+from numpyro_levy.analysis.atom_table import LiveAtoms, as_places, live_atoms, measure_site
+from numpyro_levy.analysis.fit import Fit, measures_in
 from numpyro_levy.kernels.base import centre_of
+from numpyro_levy.kernels.rates import Cluster, ReversedStep
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,29 +39,30 @@ ALIKE_WIDTHS = 3.0
 def _family(kernel: Any, has_width: bool) -> int:
     if isinstance(kernel, kernels.Wave):
         return WAVE
-    if isinstance(kernel, kernels.Step):
+    if isinstance(kernel, kernels.Step | kernels.Sigmoid):
         return STEP
-    return PEAK if has_width else UNKNOWN
+    # The weight of a cluster is its mass, and not its height.
+    return PEAK if has_width and not isinstance(kernel, Cluster | None) else UNKNOWN
 
 
 def _describe(kernel: Any, marks: Any) -> dict[str, Any]:
-    """Each atom's centre, family, width (NaN if it has none) and span."""
+    """Each atom's centre, family, width (NaN if unknown), span, and sign of its kernel's change."""
     fields = marks if isinstance(marks, Mapping) else {"centre": marks}
-    if "centre" not in fields:
-        raise ValueError(f"Features need a mark called 'centre', but there are {list(fields)}.")
     centre, looks = centre_of(marks), []
-    for part in parts_of(kernel):
+    for part in kernel.kernels if isinstance(kernel, kernels.Dictionary) else [kernel]:
         width = getattr(part, "fixed_width", None)
         if width is None and "width" in getattr(part, "mark_fields", fields):
             width = fields.get("width")
         family = _family(part, width is not None)
-        width = jnp.nan if width is None else width
+        if width is None:
+            width = 0.0 if family == STEP else jnp.nan
         span = part.span(marks) if family == WAVE else width
-        looks.append(jnp.stack([jnp.broadcast_to(v, centre.shape) for v in (family, width, span)]))
+        look = (family, width, span, -1 if isinstance(part, ReversedStep) else 1)
+        looks.append(jnp.stack([jnp.broadcast_to(v, centre.shape) for v in look]))
     chosen = looks[0]
-    for kind, look in enumerate(looks[1:], 1):
-        chosen = jnp.where(fields["kind"].reshape(centre.shape) == kind, look, chosen)
-    return {"centre": centre, **dict(zip(("family", "width", "span"), chosen, strict=True))}
+    for kind, other in enumerate(looks[1:], 1):
+        chosen = jnp.where(fields["kind"] == kind, other, chosen)
+    return {"centre": centre, **dict(zip(("family", "width", "span", "sign"), chosen, strict=True))}
 
 
 def _extent(atoms: LiveAtoms) -> tuple[float, float, float]:
@@ -77,19 +79,18 @@ def _extent(atoms: LiveAtoms) -> tuple[float, float, float]:
 
 
 def _as_one(first: np.ndarray, second: np.ndarray, peaks: bool) -> np.ndarray:
-    """Steps add up. Peaks keep their area, their centre of mass and their height there."""
+    """Sizes add up, but peaks keep their area and their height at the common centre."""
     pair = np.stack([first, second], 1)
-    mass = pair[SIZE] * pair[WIDTH] if peaks else pair[SIZE]
-    place, size, width, scale = (pair[1:] * mass).sum(1) / mass.sum(0)
+    size = pair[SIZE].sum(0)
+    place, width, scale = (pair[[PLACE, WIDTH, SCALE]] * pair[SIZE]).sum(1) / size
     if peaks:
+        area = size * width
         size = (pair[SIZE] * np.exp(-0.5 * ((pair[PLACE] - place) / pair[WIDTH]) ** 2)).sum(0)
-        width = scale = mass.sum(0) / size
-    else:
-        size = mass.sum(0)
+        width = scale = area / size
     return np.stack([first[DRAW], place, size, width, scale])
 
 
-def _merged(atoms: np.ndarray, resolution: float, peaks: bool) -> np.ndarray:
+def _merged(atoms: np.ndarray, resolution: float, family: int) -> np.ndarray:
     """Join the atoms of a draw that make one shape. They are in order of draw and place."""
     lag = 1
     # An atom of a quite different width may lie between two that belong together.
@@ -98,12 +99,12 @@ def _merged(atoms: np.ndarray, resolution: float, peaks: bool) -> np.ndarray:
         close = left[DRAW] == right[DRAW]
         close &= abs(right[PLACE] - left[PLACE]) < resolution * (left[SCALE] + right[SCALE]) / 2
         first = np.flatnonzero(close)
-        if peaks:
+        if family != STEP:
             ratio = left[WIDTH, first] / right[WIDTH, first]
-            first = first[abs(np.log(ratio)) < math.log(ALIKE_WIDTHS)]
+            first = first[~(abs(np.log(ratio)) > math.log(ALIKE_WIDTHS))]
         first = first[~np.isin(first, first + lag)]
         if len(first):
-            atoms[:, first] = _as_one(atoms[:, first], atoms[:, first + lag], peaks)
+            atoms[:, first] = _as_one(atoms[:, first], atoms[:, first + lag], family == PEAK)
             atoms = np.delete(atoms, first + lag, 1)
         else:
             lag += 1
@@ -119,11 +120,12 @@ def _half_gaps(atoms: np.ndarray) -> np.ndarray:
 class Matcher:
     """Shares out atoms of one family and sign among features, the most probable first."""
 
-    def __init__(self, atoms: np.ndarray, num_draws: int) -> None:
+    def __init__(self, atoms: np.ndarray, num_draws: int, family: int) -> None:
         self.atoms = atoms = atoms[:, np.argsort(atoms[PLACE], kind="stable")]
         self.draw, self.num_draws = atoms[DRAW].astype(int), num_draws
-        logs = np.log(np.nan_to_num(atoms[[SIZE, WIDTH]], nan=1.0))
-        self.looks = np.vstack([atoms[PLACE], logs])
+        # A sharp step and a smooth one in the same place are the same change.
+        width = np.where((family == STEP) | np.isnan(atoms[WIDTH]), 1.0, atoms[WIDTH])
+        self.looks = np.stack([atoms[PLACE], np.log(atoms[SIZE]), np.log(width)])
         self.free = np.ones(atoms.shape[1], bool)
 
     def nearest(self, middle: np.ndarray, gate: np.ndarray) -> np.ndarray:
@@ -177,12 +179,12 @@ class Matcher:
 def _classes(atoms: LiveAtoms, resolution: float) -> Iterator[tuple[int, int, int, np.ndarray]]:
     """The group, family, sign and array of each set of atoms that may be the same feature."""
     low, high, spacing = _extent(atoms)
-    centre, family, width, span = (
-        atoms.marks[field].ravel() for field in ("centre", "family", "width", "span")
+    centre, family, width, span, rises = (
+        atoms.marks[field] for field in ("centre", "family", "width", "span", "sign")
     )
     draw, group = np.divmod(atoms.cell, math.prod(atoms.shape[2:]))
     # A wave's sign is half a turn of its phase.
-    sign = np.sign(np.where(family == WAVE, abs(atoms.weight), atoms.weight))
+    sign = np.sign(np.where(family == WAVE, abs(atoms.weight), atoms.weight * rises))
     every = np.stack([draw, centre, abs(atoms.weight), width, span])
     code = (group * len(LABELS) + family) * 3 + sign
     order = np.lexsort((centre, draw, code))
@@ -190,10 +192,10 @@ def _classes(atoms: LiveAtoms, resolution: float) -> Iterator[tuple[int, int, in
     for rows in np.split(order, np.flatnonzero(np.diff(code[order])) + 1) if len(order) else ():
         alike, kind = every[:, rows], int(family[rows[0]])
         if kind == PEAK:
-            alike = _merged(alike, resolution, peaks=True)
+            alike = _merged(alike, resolution, kind)
         elif kind != WAVE:
             alike[SCALE] = np.fmax(alike[SCALE], spacing)
-            alike = _merged(alike, resolution, peaks=False)
+            alike = _merged(alike, resolution, kind)
             room = np.minimum(_half_gaps(alike), STEP_SCALE * (high - low))
             alike[SCALE] = np.maximum(alike[SCALE], room)
         alike[SCALE] = np.maximum(alike[SCALE], spacing)
@@ -231,20 +233,25 @@ def feature_table(
         raise ValueError(f"`least_probability` must be in (0, 1], not {least_probability!r}.")
     if not 0 <= resolution < math.inf:
         raise ValueError(f"`resolution` must be finite and at least 0, not {resolution!r}.")
-    atoms = live_atoms(Fit.of(mcmc), name, _describe)
-    if math.prod(atoms.marks["centre"].shape[1:]) > 1:
+    fit = Fit.of(mcmc)
+    priors = measures_in(fit.sites)[measure_site(fit, name)].mark_space.fields
+    centres = priors.get("centre", priors.get(None))
+    if centres is None:
+        raise ValueError(f"Features need a mark called 'centre', but there are {list(priors)}.")
+    if centres.shape():
         raise ValueError(f"{name!r} has several inputs: use `atom_table` or `atom_probability`.")
+    atoms = live_atoms(fit, name, _describe)
 
     low, high, _ = _extent(atoms)
     num_draws, tail = math.prod(atoms.shape[:2]), (1 - probability) / 2
     rows = []
     for group, family, sign, alike in _classes(atoms, resolution):
-        for members in Matcher(alike, num_draws).features(least_probability):
+        for members in Matcher(alike, num_draws, family).features(least_probability):
             members[SIZE] *= sign
             summary = np.quantile(members[[PLACE, SIZE, WIDTH]], [0.5, tail, 1 - tail], axis=1)
-            # Beyond the domain the prior keeps atoms that no data bear on.
+            # Beyond the domain the prior keeps kernels that no data bear on.
             reach = np.nan_to_num(summary[0, 2])
-            if low - reach <= summary[0, 0] <= high + reach:
+            if family == UNKNOWN or low - reach <= summary[0, 0] <= high + reach:
                 label = LABELS[family][sign > 0]
                 rows.append((group, label, members.shape[1] / num_draws, *summary.T.ravel()))
 

@@ -11,9 +11,9 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import MCMC, Predictive
 
-from numpyro_levy.analysis.atom_table import as_places, live_atoms, tabulate
+from numpyro_levy.analysis.atom_table import as_places, atom_table, live_atoms
 from numpyro_levy.analysis.curves import band, curve, find_curve
-from numpyro_levy.analysis.fit import Fit
+from numpyro_levy.analysis.fit import Fit, evenly_spaced
 from numpyro_levy.laws.parameters import as_count
 from numpyro_levy.primitives.curve import CURVE, Curve, curves_in
 from numpyro_levy.primitives.domain import Domain, as_numbers
@@ -35,6 +35,11 @@ def _text(label: Any) -> str:
 
 def _name_of(column: Any, default: str) -> Any:
     return getattr(column, "name", None) or default
+
+
+def _quantity(about: Curve, name: str, kind: str | None) -> str:
+    kind = kind or next(iter(about.values))
+    return name if kind == "f" else kind.replace("_", " ")
 
 
 def _axes(ax: "Axes | None", xlabel: Any, ylabel: Any) -> "Axes":
@@ -76,14 +81,16 @@ def _column(values: Any, name: str, length: int | None = None) -> np.ndarray:
 
 
 def _grid(about: Curve, name: str, points: np.ndarray | None = None) -> np.ndarray:
-    """Even points over the domain, or over the range of `points` together with those."""
+    """Even points over the domain; or `points`, with even ones in their wide gaps."""
     domain = _domain(about, name)
     if points is None:
         return as_places(np.linspace(domain.low, domain.high, GRID_POINTS), about)
     points = np.unique(np.clip(points, domain.low, domain.high))
-    many = len(points) > MOST_POINTS
-    even = np.linspace(points[0], points[-1], MOST_POINTS if many else GRID_POINTS)
-    return as_places(even if many else np.union1d(even, points), about)
+    points = points[evenly_spaced(len(points), MOST_POINTS)]
+    # Between close points, atoms too narrow for the data to see would only add a fringe of spikes.
+    even, step = np.linspace(points[0], points[-1], GRID_POINTS, retstep=True)
+    gaps = np.diff(points, prepend=points[0])[np.searchsorted(points, even)]
+    return as_places(np.union1d(points, even[gaps > 5 * step]), about)
 
 
 def _draw_bands(
@@ -150,7 +157,7 @@ def fit(
     if y is not None and points is None:
         raise ValueError(f"{name!r} has no points of its own, so give `x` with `y`.")
     data = None if y is None else _column(y, "y", len(points))
-    ax = _axes(ax, _name_of(x, "x"), _name_of(y, kind.replace("_", " ") if kind else name))
+    ax = _axes(ax, _name_of(x, "x"), _name_of(y, _quantity(about, name, kind)))
     if data is not None:
         ax.plot(as_places(points, about), data, ".", color="0.45", markersize=3, label="data")
     if transform is not None:
@@ -263,16 +270,15 @@ def surface(
 
 
 def atoms(mcmc: MCMC | Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
-    """The atoms of up to 500 draws: weight against centre, or a map of the centres of two inputs.
+    """The atoms of about 500 draws: weight against centre, or a map of the centres of two inputs.
 
     Where there is no mark called `centre`, the first mark stands in.
 
     >>> nl.plots.atoms(mcmc, "f").get_xlabel()
     'centre'
     """
-    live = live_atoms(Fit.of(mcmc), name)
-    table, stride = tabulate(live), math.ceil(math.prod(live.shape[:2]) / MOST_DRAWS)
-    table = table[(table.chain * live.shape[1] + table.draw) % stride == 0]
+    run = Fit.of(mcmc)
+    table = atom_table(run.thinned(math.ceil(MOST_DRAWS / run.shape[0])), name)
     style: dict[str, Any] = {"s": 6, "alpha": 0.3, "linewidths": 0, "rasterized": True}
     if "centre_1" in table:
         ax = _axes(ax, "centre_0", "centre_1")
@@ -338,8 +344,9 @@ def prior(
     draws = jax.jit(lambda key: predict(key, *args, **kwargs))(key)
     samples = {site: np.asarray(values)[None] for site, values in draws.items()}
     run = Fit(samples, model=model, args=args, kwargs=kwargs)
-    grid = _grid(find_curve(run, name), name)
+    about = find_curve(run, name)
+    grid = _grid(about, name)
     values = curve(run, name, grid, kind=kind).reshape(-1, len(grid))
-    ax = _axes(ax, "x", f"{kind.replace('_', ' ') if kind else name} under the prior")
+    ax = _axes(ax, "x", f"{_quantity(about, name, kind)} under the prior")
     ax.plot(grid, values.T, linewidth=1)
     return _finished(ax)
