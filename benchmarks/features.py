@@ -24,6 +24,10 @@ PRIORS = {
 ROLES = np.array(["overlapping"] * 2 + ["faint"] + ["clear"] * 9)
 
 
+def shapes(place, width):
+    return np.exp(-0.5 * ((X[:, None] - np.asarray(place)) / np.asarray(width)) ** 2)
+
+
 def simulate(seed):
     """Twelve peaks, in the order of ROLES, and their sum under noise of standard deviation 1."""
     rng = np.random.default_rng(seed)
@@ -32,8 +36,8 @@ def simulate(seed):
     size = np.exp(rng.uniform(np.log(4), np.log(20), 12))
     place = np.append(slots[0] + 1.25 * (width[0] + width[1]), slots)
     # The faint peak stands four standard errors high if its place and width are known.
-    size[2] = 4 / np.linalg.norm(np.exp(-0.5 * ((X - place[2]) / width[2]) ** 2))
-    f = np.exp(-0.5 * ((X[:, None] - place) / width) ** 2) @ size
+    size[2] = 4 / np.linalg.norm(shapes(place[2], width[2]))
+    f = shapes(place, width) @ size
     return {"place": place, "size": size, "width": width}, f + rng.normal(size=len(X))
 
 
@@ -72,32 +76,38 @@ def match(table, truth):
     return rows
 
 
-def score(table, truth):
-    """A record for each true peak, and the probabilities of the rows that stand for none."""
+def score(table, truth, y):
+    """A record for each true peak, and the rows above 0.5 that stand for none."""
     rows = match(table, truth)
     matched = table.reindex(rows).reset_index(drop=True)
     records = pd.DataFrame({"role": ROLES, "found": matched.probability > 0.5})
     for name, value in truth.items():
         covered = (matched[f"{name}_low"] <= value) & (value <= matched[f"{name}_high"])
         records[name] = covered.where(records.found).astype(float)
-    return records, table.probability.drop(rows[rows >= 0]).to_numpy()
+    others = table.drop(rows[rows >= 0]).query("probability > 0.5")
+    noise = y - shapes(truth["place"], truth["width"]) @ truth["size"]
+    bumps = shapes(others.place, others.width.clip(lower=X[1]))
+    others = others.assign(noise_in_standard_errors=noise @ bumps / np.linalg.norm(bumps, axis=0))
+    return records, others.filter(regex="^(?!.*_(low|high)$)")
 
 
 def recovery(options):
-    records, invented = [], []
+    records, invented, expected = [], [], 0.0
     for seed in range(options.first, options.first + options.replicates):
         truth, y = simulate(seed)
         table = nl.feature_table(fit(seed, y, options), "f", resolution=options.resolution)
-        peaks, others = score(table, truth)
+        peaks, others = score(table, truth, y)
         records.append(peaks)
-        invented.extend(others)
-    records, invented = pd.concat(records), np.array(invented)
+        invented.append(others.assign(seed=seed))
+        expected += (1 - table.probability[table.probability > 0.5]).sum()
+    records, invented = pd.concat(records), pd.concat(invented)
     if options.prior == "default":
         records = records.drop(columns="width")  # another kernel's width means something else
     print("Share found with probability above 0.5, and coverage of those found:")
     print(records.groupby("role").mean().round(3))
     print("all", records.drop(columns="role").mean().round(3).to_dict(), f"of {len(records)}")
-    print(f"Invented above 0.5: {(invented > 0.5).sum()}; at most {invented.max(initial=0):.2f}")
+    print(f"Invented above 0.5: {len(invented)}; the table's probabilities expect {expected:.1f}")
+    print(invented.round(2).to_string(index=False))
 
 
 def scaling(features=1000, draws=4000):

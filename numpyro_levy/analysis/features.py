@@ -49,7 +49,8 @@ def _describe(kernel: Any, marks: Any) -> dict[str, Any]:
     """Each atom's centre, family, width (NaN if unknown), span, and sign of its kernel's change."""
     fields = marks if isinstance(marks, Mapping) else {"centre": marks}
     centre, looks = centre_of(marks), []
-    for part in kernel.kernels if isinstance(kernel, kernels.Dictionary) else [kernel]:
+    parts: Any = kernel.kernels if isinstance(kernel, kernels.Dictionary) else [kernel]
+    for part in parts:
         width = getattr(part, "fixed_width", None)
         if width is None and "width" in getattr(part, "mark_fields", fields):
             width = fields.get("width")
@@ -74,7 +75,7 @@ def _extent(atoms: LiveAtoms) -> tuple[float, float, float]:
         low, high = (centres.min(), centres.max()) if len(centres) else (0.0, 1.0)
     length = high - low or 1.0
     points = None if about is None else about.points
-    gaps = np.diff(np.unique(points)) if isinstance(points, np.ndarray) else []
+    gaps: Any = np.diff(np.unique(points)) if isinstance(points, np.ndarray) else []
     return low, high, min(np.median(gaps), STEP_SCALE * length) if len(gaps) else 1e-4 * length
 
 

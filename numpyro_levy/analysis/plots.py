@@ -100,7 +100,7 @@ def _draw_bands(
         return values.reshape(-1, len(x))
 
     mean, *pointwise = map(rows, band(run, name, x, probability=probability, kind=kind))
-    bands = [("pointwise", 0.35, *pointwise)]
+    bands: list[tuple] = [("pointwise", 0.35, *pointwise)]
     if simultaneous:
         whole = band(run, name, x, probability=probability, simultaneous=True, kind=kind)
         bands.append(("simultaneous", 0.15, rows(whole.low), rows(whole.high)))
@@ -118,7 +118,9 @@ def _transformed(run: Fit, name: str, transform: Callable[..., Any]) -> Fit:
     def model(*args: Any, **kwargs: Any) -> None:
         sites = numpyro.handlers.trace(run.model).get_trace(*args, **kwargs)
         about, draw = curves_in(sites)[name], {key: site["value"] for key, site in sites.items()}
-        values = {key: lambda at, f=f: transform(f(at), draw) for key, f in about.values.items()}
+        values: Any = {
+            key: lambda at, f=f: transform(f(at), draw) for key, f in about.values.items()
+        }
         # Of two curves with one name, the later counts.
         infer = {CURVE: about._replace(values=values)}
         numpyro.sample(f"{name}_transformed", dist.Unit(0.0), obs=np.empty(0), infer=infer)
@@ -151,7 +153,7 @@ def fit(
     """
     run = Fit.of(mcmc)
     about = find_curve(run, name)
-    points = about.points if x is None else _domain(about, name).shifted(x, about.origin)
+    points: Any = about.points if x is None else _domain(about, name).shifted(x, about.origin)
     points = None if points is None else np.asarray(points, float) + about.origin
     grid = _grid(about, name, points)
     if y is not None and points is None:
@@ -286,7 +288,8 @@ def atoms(mcmc: MCMC | Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
         signed = (table.weight < 0).any()
         style |= {"cmap": "coolwarm" if signed else "viridis", "vmin": -limit if signed else 0}
         dots = ax.scatter(table.centre_0, table.centre_1, c=table.weight, vmax=limit, **style)
-        ax.figure.colorbar(dots, ax=ax, label=_text(f"weight in {name}")).solids.set_alpha(1)
+        bar: Any = ax.figure.colorbar(dots, ax=ax, label=_text(f"weight in {name}"))
+        bar.solids.set_alpha(1)
         return _finished(ax)
     place = "centre" if "centre" in table else table.columns[table.columns.get_loc("weight") + 1]
     ax = _axes(ax, place, f"weight in {name}")
@@ -295,7 +298,7 @@ def atoms(mcmc: MCMC | Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
     for key, rows in table.groupby(splits[0]) if splits else [(None, table)]:
         label = _text(key if isinstance(key, str) else f"{splits[0]} {key}") if splits else None
         ax.scatter(rows[place], rows.weight, label=label, **style)
-    legend = _finished(ax).get_legend()
+    legend: Any = _finished(ax).get_legend()
     for handle in legend.legend_handles if legend else ():
         handle.set_alpha(1)
     return ax
