@@ -28,7 +28,9 @@ def coal(folder):
     ratio = rate[..., years < 1890].mean(-1) / rate[..., years > 1890].mean(-1)
     low, high = np.quantile(ratio, [0.05, 0.95])
     figures = {"ratio": ratio.mean(), "low": low, "high": high, "integral": rate.sum(-1).mean()}
-    figures["steepest_fall"] = years[np.diff(rate.mean((0, 1))).argmin()] + 0.5
+    mean = rate.mean((0, 1))
+    halfway = (mean[years < 1890].mean() + mean[years > 1890].mean()) / 2
+    figures["halfway_in"] = np.floor(years[np.argmax(mean < halfway)])
     report("coal", figures | {"events": len(dates), **health(fit, rate), "seconds": seconds})
 
 
@@ -74,7 +76,7 @@ def redwood(folder, splits=3):
             figures |= {} if gains else health(fit, rate[..., ::7])
             report(f"redwood {split}", figures | {"seconds": seconds})
             gains.append(ours - theirs)
-    report("redwood", {"gain": np.mean(gains), "sd": np.std(gains, ddof=1)})
+    report("redwood", {"gain": np.mean(gains), "median": np.median(gains)})
 
 
 if __name__ == "__main__":
