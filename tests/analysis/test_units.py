@@ -1,7 +1,5 @@
 """Other units and origins change the posterior by that change alone."""
 
-import os
-
 import jax
 import numpy as np
 import numpyro
@@ -32,20 +30,10 @@ def model(x_unit, y_unit, y_origin):
     numpyro.deterministic("summary", jax.numpy.append(in_y, G.count))
 
 
-def test_the_sampler_in_other_units(rjmcmc, plain_rjmcmc, key):
-    # The default moves take half a minute to compile, so they are tested on request.
-    every_move = "EVERY_MOVE" in os.environ
-    sampler, thinning = (rjmcmc(model), 1) if every_move else (plain_rjmcmc(model), 4)
-
+def test_the_sampler_in_other_units(rjmcmc, key):
     @jax.jit
     def run(key, *units):
-        mcmc = MCMC(
-            sampler,
-            num_warmup=300,
-            num_samples=700 * thinning,
-            thinning=thinning,
-            progress_bar=False,
-        )
+        mcmc = MCMC(rjmcmc(model), num_warmup=300, num_samples=700, progress_bar=False)
         mcmc.run(key, *units, extra_fields=("num_steps",))
         return mcmc.get_samples()["summary"], mcmc.get_extra_fields()["num_steps"].mean()
 
