@@ -74,7 +74,7 @@ def menarche(options):
     order = np.argsort(ages)
     curves = draws["f"][..., order]
     figures = {
-        "largest_fall": max(-np.diff(curves).min(), 0),
+        "largest_fall": (curves[..., :-1] - curves[..., 1:]).max(),
         "median_age": np.interp(0.5, curves.mean((0, 1)), ages[order]),
     }
     report("menarche", figures | convergence(draws) | {"seconds": seconds})
@@ -128,7 +128,7 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=studies)
     parser.add_argument("--data", type=Path, help="the folder with menarche.csv and topo.csv")
     parser.add_argument("--first", type=int, default=0, help="the first Friedman data set")
-    parser.add_argument("--replicates", type=int, default=3, help="how many Friedman data sets")
+    parser.add_argument("--replicates", type=int, default=2, help="how many Friedman data sets")
     options = parser.parse_args()
     if options.data is None and options.study != "friedman":
         parser.error(f"{options.study} needs --data")

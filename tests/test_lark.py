@@ -140,14 +140,17 @@ def test_many_inputs_match_their_atoms(key, rng):
             numpyro.deterministic(name, value)
 
     draws = jax.device_get(jax.jit(Predictive(model, num_samples=30))(key))
-    f, included = np.zeros((30, 40)), np.zeros((30, 8))
+    f, included, orders = np.zeros((30, 40)), np.zeros((30, 8)), set()
     for atom in zip(*np.nonzero(draws["weights"]), strict=True):
-        used = [draws[f"input{slot}"][atom] for slot in range(draws["order"][atom])]
-        centre, width = draws["centre"][atom][: len(used)], draws["width"][atom][: len(used)]
+        inputs = np.array([draws[f"input{slot}"][atom] for slot in range(3)])
+        used, centre, width = (
+            each[inputs < 8] for each in (inputs, draws["centre"][atom], draws["width"][atom])
+        )
+        orders.add(len(used))
         t = ((x[:, used] - 10) / 20 - centre) / width
         f[atom[0]] += draws["weights"][atom] * np.exp(-(t**2) / 2).prod(1)
         included[atom[0], used] = 1
-    assert 0 < included.mean() < 1 and set(draws["order"][draws["weights"] != 0]) == {1, 2, 3}
+    assert 0 < included.mean() < 1 and orders >= {1, 2, 3}
     np.testing.assert_array_equal(draws["f_included"], included)
     np.testing.assert_allclose(draws["f"], f, atol=1e-4)
 
@@ -176,6 +179,15 @@ class TestPredictionGuard:
         draws = {f"a/{name}": value for name, value in self.HYPERPARAMETERS.items()}
         with pytest.raises(ValueError, match="lack 'a/f_atoms'"):
             jax.eval_shape(Predictive(handlers.scope(self.model, "a"), draws), key)
+
+    @pytest.mark.parametrize(("primitive", "scale"), [("hazard", "rate"), ("intensity", "count")])
+    def test_rates_are_guarded_too(self, primitive, scale, key):
+        def model():
+            getattr(nl, primitive)("r", domain=(0, 60), **{scale: 1.0})
+
+        draws = dict.fromkeys(["r_mass", "r_level", "r_floor"], np.ones(2))
+        with pytest.raises(ValueError, match="lack 'r_atoms'"):
+            jax.eval_shape(Predictive(model, draws), key)
 
     def test_deliberate_uses_pass(self, key):
         fixed = {name: value[0] for name, value in self.HYPERPARAMETERS.items()}
