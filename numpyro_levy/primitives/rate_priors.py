@@ -14,6 +14,7 @@ from numpyro_levy.laws.parameters import as_parameter, require_positive
 from numpyro_levy.measures import Atoms, GammaMeasure, LevyMeasure, sample, unwrap
 from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import Domain
+from numpyro_levy.primitives.guard import PredictionGuard
 from numpyro_levy.primitives.rates import Intensity
 
 CUTOFF = 0.05
@@ -76,10 +77,12 @@ def random_rate(
     curves: Callable[[Intensity], dict[str, Callable[[Any], jax.Array]]],
 ) -> Intensity:
     """unit · level · (floor + Σ weight · kernel), whose `curves` the analysis can find."""
-    # Both stay outside the sums over atoms, so NUTS moves them without computing those again.
-    level = numpyro.sample(f"{name}_level", level_prior)
-    floor = numpyro.sample(f"{name}_floor", dist.Exponential(1.0))
-    refuse_plate(name, level)
+    guard = PredictionGuard()
+    with guard:
+        # Both stay outside the sums over atoms, so NUTS moves them without computing those again.
+        level = numpyro.sample(f"{name}_level", level_prior)
+        floor = numpyro.sample(f"{name}_floor", dist.Exponential(1.0))
+        refuse_plate(name, level)
     volume = np.prod(box.length)
 
     def rate(x: Any) -> jax.Array:
@@ -93,6 +96,7 @@ def random_rate(
 
     result = Intensity(rate, integral, box, origin=origin)
     about = Curve(curves(result), box, origin, kernel)
-    atoms: Atoms = sample(f"{name}_atoms", measure, infer={CURVE: about})
+    with guard:
+        atoms: Atoms = sample(f"{name}_atoms", measure, infer={CURVE: about})
     numpyro.deterministic(f"{name}_count", atoms.count)
     return result
