@@ -210,7 +210,7 @@ def test_containers_and_bad_input():
         "one draw from this": lambda: nl.mixture("d", domain=[(0, 1)] * 2).log_prob(np.ones(3)),
         "needs `domain`": lambda: nl.mixture("d"),
         "`concentration` must be": lambda: nl.mixture("d", domain=(0, 1), concentration=-1.0),
-        "leave out `concentration`": lambda: nl.mixture("d", measure=sticks, concentration=2.0),
+        "leave out .*concentration": lambda: nl.mixture("d", measure=sticks, concentration=2.0),
         "pass the `component`": lambda: nl.mixture("d", measure=sticks),
         "sum to one": lambda: nl.Mixture(atoms(gamma), dist.Normal),
         "what `nl.sample` returns": lambda: nl.Mixture(sticks, dist.Normal),

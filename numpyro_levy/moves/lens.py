@@ -139,7 +139,7 @@ def lenses(
         # Early gains are so large that no stand-in gets them right, and warm-up need not be exact.
         kept |= warming & (predicted > 0) & (gain > predicted / 2)
         moved = Chain(after.table, field, after.linked, terms)
-        return *select(kept, (moved, after), (whole, before)), kept
+        return select(kept, moved, whole), select(kept, after, before), kept
 
     def open_lens(key: Array, chain: Chain, guide: Guide) -> View:
         nodes = place_nodes(key, size, line, geometry, typical, sums)

@@ -87,7 +87,8 @@ def pointwise_terms(
         )
 
         def read(var: Any) -> Any:
-            return jnp.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else known[var]
+            aval: Any = var.aval
+            return jnp.asarray(var.val, aval.dtype) if isinstance(var, Literal) else known[var]
 
         for equation in jaxpr.eqns:
             operands, primitive = list(map(read, equation.invars)), equation.primitive

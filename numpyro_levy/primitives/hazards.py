@@ -15,6 +15,8 @@ from numpyro_levy.laws.parameters import as_parameter, is_traced, require_positi
 from numpyro_levy.primitives import rate_priors
 from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import Domain, as_numbers
+from numpyro_levy.primitives.guard import PlateGuard
+from numpyro_levy.primitives.options import positive_number
 from numpyro_levy.primitives.rates import Intensity, arrays_for
 
 SHAPES = {"free": kernels.Gaussian, "increasing": kernels.Step, "decreasing": ReversedStep}
@@ -70,7 +72,7 @@ def hazard(
         raise ValueError(f"A hazard's `domain` must be one pair (start, end), not {domain!r}.")
     if shape not in list(SHAPES):
         raise ValueError(f"`shape` must be one of {list(SHAPES)}, but it is {shape!r}.")
-    unit = 1 / box.length if rate is None else rate_priors.positive_number("rate", rate)
+    unit = 1 / box.length if rate is None else positive_number("rate", rate)
     origin = box.low if kernel is None and measure is None else 0 * box.low
     if kernel is None:
         kernel = SHAPES[shape]()
@@ -164,7 +166,7 @@ def gamma_hazard(name: str, edges: Any, *, rate: Any = None, concentration: Any 
     if not (is_list and np.all(np.diff(times) > 0)):
         raise ValueError(f"`edges` must be two or more finite, increasing times, not {edges!r}.")
     box, lengths = Domain(np.asarray(times[0]), np.asarray(times[-1]), is_dates), np.diff(times)
-    concentration = rate_priors.positive_number("concentration", concentration)
+    concentration = positive_number("concentration", concentration)
     rate = as_parameter("rate", 1 / box.length if rate is None else rate)
     require_positive("rate", rate)
     if np.shape(rate) not in ((), lengths.shape):
@@ -177,9 +179,11 @@ def gamma_hazard(name: str, edges: Any, *, rate: Any = None, concentration: Any 
     about = Curve(hazard_curves(result), box, box.low)
     # Gamma(a) is Gamma(a + 1) · exp(-Exponential / a), whose log is finite however small a is.
     shapes = concentration * rate * lengths
-    size = numpyro.sample(f"{name}_size", dist.Gamma(shapes + 1).to_event(1), infer={CURVE: about})
+    with PlateGuard(rate_priors.IN_A_PLATE):
+        size = numpyro.sample(
+            f"{name}_size", dist.Gamma(shapes + 1).to_event(1), infer={CURVE: about}
+        )
     decay = numpyro.sample(f"{name}_decay", dist.Exponential(np.ones(len(lengths))).to_event(1))
-    rate_priors.refuse_plate(name, size, lengths.shape)
     result.log_jumps = jnp.log(size / concentration) - decay / shapes
     numpyro.deterministic(f"{name}_jumps", jnp.exp(result.log_jumps))
     return result

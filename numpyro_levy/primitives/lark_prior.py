@@ -10,15 +10,14 @@ import numpyro
 import numpyro.distributions as dist
 
 from numpyro_levy import kernels, laws
-from numpyro_levy.laws.parameters import as_count, as_parameter, require_positive
+from numpyro_levy.laws.parameters import as_count
 from numpyro_levy.measures import GammaMeasure, LevyMeasure, StableMeasure
 from numpyro_levy.primitives import interactions
 from numpyro_levy.primitives.domain import Domain
+from numpyro_levy.primitives.options import positive_number, uniform_centres, width_range
 
 KernelFunction = Callable[[Any, Any], Any]
 
-MARGIN = 0.05
-"""Centres may lie this share of the domain beyond each end, so that the ends are not special."""
 WIDTHS = (2e-4, 0.5)
 ELLIPSE_WIDTHS = (0.02, 1.0)
 ELLIPSE_COUPLING = 0.85
@@ -49,17 +48,6 @@ def default_kernel(domain: Domain, signed: bool, fixed_size: bool) -> KernelFunc
     return kernels.Dictionary([*positive, *waves])
 
 
-def width_range(widths: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    problem = ValueError(f"`widths` must be (low, high) with 0 < low < high, not {widths!r}.")
-    try:
-        narrowest, widest = (np.broadcast_to(end, shape) * 1.0 for end in widths)
-    except (TypeError, ValueError):
-        raise problem from None
-    if not np.all((narrowest > 0) & (narrowest < widest) & np.isfinite(widest)):
-        raise problem
-    return narrowest, widest
-
-
 def default_widths(domain: Domain, widths: Any, elliptic: bool) -> dist.Distribution:
     if widths is None:
         widths = np.multiply.outer(ELLIPSE_WIDTHS if elliptic else WIDTHS, domain.length)
@@ -76,9 +64,8 @@ def default_marks(
 ) -> dict[str, dist.Distribution]:
     """The fields that the kernel reads. The shares of a dictionary's kinds are learnt."""
     wanted = ("centre", *getattr(kernel, "mark_fields", kernels.Kernel.mark_fields))
-    margin = MARGIN * domain.length
     marks = {
-        "centre": dist.Uniform(domain.low - origin - margin, domain.high - origin + margin),
+        "centre": uniform_centres(domain, origin),
         "width": default_widths(domain, widths, elliptic="tilt" in wanted),
         "shape": dist.Uniform(0.0, 1.0),
         # Wrapped onto one turn this is uniform to 1e-8, and it has no ends to stop a walk.
@@ -128,12 +115,9 @@ def default_measure(
     """Samples the hyperparameters, and returns the measure given them."""
     if amplitude is None:
         raise TypeError("`lark` needs `amplitude`, the rough standard deviation of f.")
-    amplitude = as_parameter("amplitude", amplitude)
-    require_positive("amplitude", amplitude)
-    if np.ndim(amplitude):
-        raise ValueError(f"`amplitude` must be one number, but has shape {np.shape(amplitude)}.")
+    amplitude = positive_number("amplitude", amplitude)
     if isinstance(kernel, interactions.FewInputs):
-        ends = width_range(interactions.WIDTHS if widths is None else widths, ())
+        ends = width_range(interactions.WIDTHS if widths is None else widths)
         marks, amplitude = kernel.sample_marks(name, ends), interactions.GAIN * amplitude
     else:
         marks = default_marks(name, kernel, domain, origin, widths)

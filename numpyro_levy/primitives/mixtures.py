@@ -15,6 +15,7 @@ from numpyro_levy.measures import Atoms, DirichletProcess, sample, unwrap
 from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import RESOLUTION, Domain
 from numpyro_levy.primitives.mixture_distribution import Component, Mixture, log_density
+from numpyro_levy.primitives.options import refuse_given
 
 CENTRE_SPREAD = 0.4
 WIDTH_SCALE = 0.04
@@ -169,10 +170,9 @@ def mixture(
     box = None if domain is None else Domain.of(domain)
     if box is not None and box.is_dates:
         raise TypeError("`domain` must hold numbers: express dates as days or seconds.")
-    if measure is not None and (concentration is not None or num_atoms is not None):
-        raise ValueError(
-            "`measure` replaces the default prior, so leave out `concentration` and `num_atoms`."
-        )
+    if measure is not None:
+        reason = "`measure` replaces the default prior"
+        refuse_given(reason, concentration=concentration, num_atoms=num_atoms)
     # A component or marks of the user's are in the data's own coordinates.
     centred = component is None and not own_marks
     origin = np.zeros(()) if box is None else box.centre * centred

@@ -17,6 +17,7 @@ from numpyro_levy.laws.parameters import as_count, is_traced
 from numpyro_levy.primitives import rate_priors
 from numpyro_levy.primitives.domain import Domain
 from numpyro_levy.primitives.hazards import GroupedHazard
+from numpyro_levy.primitives.options import positive_number
 from numpyro_levy.primitives.rates import Intensity, arrays_for
 
 WIDTHS = (0.01, 0.5)
@@ -59,7 +60,7 @@ def intensity(
     box = Domain.of(domain)
     if box.low.size > 2:
         raise ValueError(f"`domain` must be an interval or a rectangle, but it is {domain!r}.")
-    count, volume = rate_priors.positive_number("count", count), np.prod(box.length)
+    count, volume = positive_number("count", count), np.prod(box.length)
     origin, kernel = box.centre, Cluster(box.length)
     if measure is None:
         if widths is None:

@@ -16,6 +16,7 @@ from numpyro_levy.primitives.domain import Domain
 from numpyro_levy.primitives.guard import PlateGuard, PredictionGuard
 from numpyro_levy.primitives.interactions import FewInputs
 from numpyro_levy.primitives.lark_prior import KernelFunction, default_kernel, default_measure
+from numpyro_levy.primitives.options import refuse_given
 
 LARGEST_RECORDED = 100_000
 IN_A_PLATE = (
@@ -49,11 +50,6 @@ def few_inputs_kernel(interactions: Any, domain: Domain) -> FewInputs:
             f"{slots} and `domain` has {domain.low.size}."
         )
     return FewInputs(slots, domain.length)
-
-
-def refuse_given(reason: str, **options: Any) -> None:
-    if given := [option for option, value in options.items() if value is not None]:
-        raise ValueError(f"{reason}, so leave out {given}.")
 
 
 def lark(

@@ -127,7 +127,8 @@ def line_of(space: MarkSpace, marks: MarkPrior, calls: Sequence[Call]) -> Line |
     """The sorted points, if the field is one `Kernel` along one input, smooth but at its centre."""
     if len(calls) != 1 or marks.geometry is None:
         return None
-    kernel, points, centre = calls[0].kernel, calls[0].points, marks.geometry.centre
+    kernel: Any = calls[0].kernel
+    points, centre = calls[0].points, marks.geometry.centre
     if not is_along_a_line(kernel, points) or kernel.has_edges or centre.stop - centre.start != 1:
         return None
     order, sort, unsort = sorting(points)
