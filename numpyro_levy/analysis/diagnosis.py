@@ -241,7 +241,7 @@ def check_sampler(report: Diagnosis, fit: Fit) -> None:
     elif divergences := int(fit.stats["diverging"].sum()):
         report.problems.append(
             f"NUTS diverged in {divergences} of {fit.stats['diverging'].size} draws. Raise "
-            "`target_accept_prob`, say to 0.95, or reparametrise the model."
+            "`target_accept_prob`, say to 0.99, or reparametrise the model."
         )
     else:
         report.notes.append("No divergences.")

@@ -20,7 +20,7 @@ class Kernel:
     """A profile placed at the mark's centre and stretched by its width.
 
     A subclass writes `profile`, and may add `antiderivative` (for integrals and averages) and
-    `extent` (so that moves on long data touch only the points in reach). In several dimensions
+    `extent` (so that sums on long data touch only the points in reach). In several dimensions
     the kernel is the product of the profile along each axis.
 
     :param width: a fixed width, or one per axis; it may be sampled. By default each atom has its

@@ -22,6 +22,8 @@ from numpyro_levy.sampler.start import ATTEMPTS, constrained, find_start, requir
 from numpyro_levy.sampler.state import RJMCMCState, pack, unpack
 
 Model = Callable[[], Any]
+TARGET_ACCEPTANCE = 0.95
+"""Above NUTS's own, because its target narrows and widens as atoms come and go."""
 
 
 def replay(model: Model, z: dict[str, Any]) -> Run:
@@ -73,7 +75,8 @@ class RJMCMC(MCMCKernel):
             raise TypeError(f"`model` must be a NumPyro model function, but it is {model!r}.")
         NUTS(model, **nuts_options)  # refuses unknown options now
         self.model, self.recipe = model, Recipe(effort)
-        self._init_strategy, self._nuts_options = init_strategy, nuts_options
+        self._init_strategy = init_strategy
+        self._nuts_options = {"target_accept_prob": TARGET_ACCEPTANCE} | nuts_options
         self._num_warmup = 0
         self._compiled_start: tuple[Any, Any, Callable] | None = None
 
