@@ -102,7 +102,7 @@ def refuse_non_finite(value: np.ndarray, distribution: Any, subject: str) -> Non
         return
     with jax.ensure_compile_time_eval():
         allowed = distribution.support(value)  # open intervals, and padded events
-    if not is_traced(allowed) and np.all(allowed) and distribution.event_shape:
+    if not is_traced(allowed) and np.asarray(allowed).all() and distribution.event_shape:
         return
     where = tuple(np.argwhere(bad)[0])
     entry = np.atleast_1d(value)[where]
