@@ -84,7 +84,7 @@ def _expected_loss(labels: np.ndarray, draws: np.ndarray) -> float:
 
 def _layers(site: dict[str, Any]) -> list[Any]:
     """A site's distribution and those that plates, masks and `to_event` have wrapped."""
-    layers = [site.get("fn")]
+    layers: list[Any] = [site.get("fn")]
     while hasattr(layers[-1], "base_dist"):
         layers.append(layers[-1].base_dist)
     return layers

@@ -172,7 +172,7 @@ def log_joint(G: Atoms, component: Component, value: Any, event_dim: int) -> jax
     outer = math.prod(shape[: len(shape) - len(batch)])
     value = jnp.broadcast_to(value, shape + event).reshape(outer, math.prod(inner), *event)
     terms = jax.vmap(one_measure, (0, 0, 1), -1)(
-        *jax.tree.map(members, (log_weights, marks)), value
+        members(log_weights), jax.tree.map(members, marks), value
     )
     return terms.reshape(len(terms), *shape)
 
