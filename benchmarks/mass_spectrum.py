@@ -19,6 +19,8 @@ from scipy import ndimage, signal
 import numpyro_levy as nl
 
 DOMAIN = (1000, 10_000)
+SIGMA = 5.0
+"""The background ripples by about 1 over some 25 points, which weighs as much as this noise."""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, default=Path("data"))
@@ -30,15 +32,14 @@ y = np.sqrt(counts)  # evens out the noise
 
 def model(mz, y):
     peak, smooth = nl.kernels.Peak(), nl.kernels.Gaussian()
-    options = {"signed": False, "widths": (0.5, 20), "max_atoms": 1024}
+    options = {"signed": False, "widths": (1, 50), "max_atoms": 512}
     peaks = nl.lark("peaks", mz, domain=DOMAIN, amplitude=20.0, kernel=peak, **options)
     base = nl.lark("base", mz, domain=DOMAIN, amplitude=30.0, kernel=smooth, widths=(150, 5000))
-    sigma = numpyro.sample("sigma", dist.HalfNormal(5.0))
-    numpyro.sample("y", dist.Normal(base + peaks, sigma), obs=y)
+    numpyro.sample("y", dist.Normal(base + peaks, SIGMA), obs=y)
 
 
 start = time.process_time()
-mcmc = MCMC(nl.RJMCMC(model), num_warmup=arguments.warmup, num_samples=30, progress_bar=False)
+mcmc = MCMC(nl.RJMCMC(model), num_warmup=arguments.warmup, num_samples=50, progress_bar=False)
 mcmc.run(jax.random.key(0), mz, y)
 draws = jax.device_get(mcmc.get_samples())
 peaks, base = draws["peaks"].mean(0), draws["base"].mean(0)
@@ -46,7 +47,7 @@ peaks, base = draws["peaks"].mean(0), draws["base"].mean(0)
 seen = mz[signal.find_peaks(ndimage.gaussian_filter1d(y, 3), prominence=5)[0]]
 fitted = mz[signal.find_peaks(peaks, prominence=2)[0]]
 figures = {"seen": len(seen), "found": np.sum(np.abs(seen[:, None] - fitted).min(1) < 2)}
-figures |= {name: draws[name].mean() for name in ("peaks_count", "base_count", "sigma")}
+figures |= {name: draws[name].mean() for name in ("peaks_count", "base_count")}
 report("maldi", figures | {"cpu_seconds": time.process_time() - start})
 
 figure, panels = plt.subplots(3, figsize=(9, 6.5), layout="constrained")

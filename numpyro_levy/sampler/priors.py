@@ -134,7 +134,8 @@ def line_of(space: MarkSpace, marks: MarkPrior, calls: Sequence[Call]) -> Line |
     order, sort, unsort = sorting(points)
     in_order = sort(points)
     return Line(
-        points=jnp.asarray(in_order),
+        # The barrier keeps XLA from working through constant data as it compiles, which is slow.
+        points=jax.lax.optimization_barrier(jnp.asarray(in_order)),
         order=jnp.asarray(order),
         sort=sort,
         unsort=unsort,
