@@ -190,6 +190,13 @@ def test_predictions_masks_and_curves(key):
         nl.clusters(fit, "density")
 
 
+def test_the_support_covers_every_component():
+    measure = nl.DirichletProcess(1.0, marks=dist.Exponential(), num_atoms=2).ordered()
+    G = measure.atoms(jnp.array([[1.0, 0.0, 1.0], [1.0, -1.0, 5.0]]))
+    assert nl.Mixture(G, lambda top: dist.Uniform(0.0, top)).support(4.0)
+    assert not nl.Mixture(G, dist.Exponential).support(-1.0)
+
+
 def test_containers_and_bad_input():
     table = np.array([[1.0, 0.0, -1.0, 1.0], [1.0, -1.0, 2.0, 0.5]])
     build = partial(default_at, table, domain=(0, 10))

@@ -110,6 +110,15 @@ def test_plates_and_masks_keep_one_term_per_subject():
     assert masked.log_prob(np.array([1.0, np.nan])).tolist() == [-1, 0]
 
 
+def test_a_mask_does_not_move_times_that_are_far_from_zero():
+    edges = 2000 + np.arange(241) / 12
+    months = numpyro.handlers.seed(nl.gamma_hazard, 0)("h", edges, concentration=1e3)
+    steady = nl.Intensity(lambda t: 1.0, lambda a, b: b - a, (2000, 2020), origin=2000.0)
+    for times in nl.Survival(months), nl.Survival(steady, after=edges[1:]):
+        masked = times.mask(np.ones(240, bool)).log_prob(edges[1:])
+        np.testing.assert_allclose(masked, times.log_prob(edges[1:]), atol=1e-3)
+
+
 @pytest.mark.parametrize(
     "status",
     [[1, 2], [0, -1], [1, np.nan], [1, 0.5], [1, None], ["1", "0"], pd.Series(["1", "0"])]

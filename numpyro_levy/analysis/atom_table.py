@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 from numpyro.infer import MCMC
 
 from numpyro_levy import kernels
 from numpyro_levy.analysis.curves import users_points
 from numpyro_levy.analysis.fit import Fit, Sites, measures_in
+from numpyro_levy.kernels.rates import Cluster
 from numpyro_levy.measures import unwrap
 from numpyro_levy.primitives.curve import CURVE, Curve
 from numpyro_levy.primitives.domain import as_numbers
@@ -55,8 +57,16 @@ def _by_input(marks: dict[str, np.ndarray], about: Curve) -> dict[str, np.ndarra
     return {"centre": centre, "width": lengths / np.sqrt(precision)}
 
 
+def _along_the_axes(kernel: Any, marks: Any) -> Any:
+    """The marks, with a cluster's width and aspect as its standard deviation along each axis."""
+    if not isinstance(kernel, Cluster) or "aspect" not in marks:
+        return marks
+    others = {field: values for field, values in marks.items() if field != "aspect"}
+    return others | {"width": jax.vmap(kernel.width)(marks)}
+
+
 def live_atoms(
-    fit: Fit, name: str, describe: Callable[[Any, Any], Any] = lambda kernel, marks: marks
+    fit: Fit, name: str, describe: Callable[[Any, Any], Any] = _along_the_axes
 ) -> LiveAtoms:
     """The atoms, whose marks are `describe(kernel, marks)` with each draw's own kernel."""
     key = measure_site(fit, name)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import MaskedDistribution
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
 from numpyro.infer import MCMC
 from scipy.special import xlogy
 
@@ -85,7 +85,7 @@ def _expected_loss(labels: np.ndarray, draws: np.ndarray) -> float:
 def _layers(site: dict[str, Any]) -> list[Any]:
     """A site's distribution and those that plates, masks and `to_event` have wrapped."""
     layers: list[Any] = [site.get("fn")]
-    while hasattr(layers[-1], "base_dist"):
+    while isinstance(layers[-1], ExpandedDistribution | MaskedDistribution | Independent):
         layers.append(layers[-1].base_dist)
     return layers
 
@@ -116,9 +116,6 @@ def clusters(mcmc: MCMC | Fit, site: str, *, key: jax.Array | None = None) -> Cl
     def draw_labels(sites: Sites, key: jax.Array) -> tuple[jax.Array, ...]:
         (*wrappers, mixture), value = _layers(sites[site]), sites[site]["value"]
         log_joint = mixture.log_joint(value)
-        # `Fit.compile` gives every draw the same key, so the draw's own bits tell them apart.
-        bits = jax.lax.bitcast_convert_type(log_joint.astype(jnp.float32), jnp.uint32)
-        key = jax.random.fold_in(key, bits.sum(dtype=jnp.uint32))
         # The measures of a plate share no atoms.
         first = len(log_joint) * jnp.arange(mixture.G.count.size).reshape(mixture.batch_shape)
         labels = jax.random.categorical(key, log_joint, axis=0), log_joint.argmax(0)
@@ -129,5 +126,5 @@ def clusters(mcmc: MCMC | Fit, site: str, *, key: jax.Array | None = None) -> Cl
                 masked |= jnp.expand_dims(terms == 0, range(terms.ndim, masked.ndim))
         return *((first + part).astype(jnp.int32).ravel() for part in labels), masked.ravel()
 
-    drawn, likeliest, masked = fit.compile(draw_labels)(jax.random.key(0) if key is None else key)
+    drawn, likeliest, masked = fit.compile(draw_labels, jax.random.key(0) if key is None else key)()
     return Clusters(np.where(masked.all((0, 1)), MASKED, drawn), likeliest)

@@ -8,7 +8,15 @@ auxiliary u ~ Gamma(k, rate=total). The sweep and its reference may depend on u.
 import jax
 import jax.numpy as jnp
 
-from numpyro_levy.moves.target import Array, Chain, JumpPrior, Target, accepts
+from numpyro_levy.moves.target import (
+    Array,
+    Chain,
+    JumpPrior,
+    Target,
+    accepts,
+    log_likelihood_change,
+    select,
+)
 from numpyro_levy.moves.walk import log_uniform
 
 PROPOSALS = 4
@@ -44,8 +52,13 @@ def pin_total(
     key: Array, chain: Chain, target: Target, reference: Chain, power: Array
 ) -> tuple[Chain, Target, Chain]:
     """The chain, target and reference of one sweep. `chain.terms` is left to be computed."""
-    rescale_key, pin_key = jax.random.split(key)
-    chain = rescale(rescale_key, chain, target.jumps)
+    rescale_key, check_key, pin_key = jax.random.split(key, 3)
+    moved = rescale(rescale_key, chain, target.jumps)
+    # This change is zero, unless the model reads the site's raw array.
+    change = log_likelihood_change(
+        *(target.log_terms(c.field, c.table, c.linked) for c in (moved, chain))
+    )
+    chain = select(accepts(change, jax.random.uniform(check_key)), moved, chain)
     # With k observations, this cancels the total from a mixture's likelihood but for exp(-u·total).
     k = jnp.maximum(power * (chain.field.size - 1), 1)
     log_pin = log_total(chain.table) - jnp.log(jax.random.gamma(pin_key, k) / k)

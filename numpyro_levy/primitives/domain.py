@@ -113,5 +113,10 @@ class Domain:
             raise ValueError(f"`{name}` is outside `domain`, first in row {where[0]}. {advice}")
         return points - origin
 
+    @property
+    def resolution(self) -> np.ndarray:
+        """How far a point may move when it becomes a JAX array unshifted, as under a mask."""
+        return self._rounding(0.0, jnp.result_type(float))
+
     def _rounding(self, origin: Any, dtype: Any) -> np.ndarray:
         return np.finfo(dtype).eps * np.maximum(abs(self.low - origin), abs(self.high - origin))

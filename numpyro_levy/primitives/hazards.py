@@ -111,7 +111,7 @@ class GroupedHazard(Intensity):
         super().__init__(self._average, self._sum, box, origin=box.low)
         self.edges = edges - box.low
         # A time that differs from an edge by rounding alone, as 0.3 does from 3 * 0.1, is on it.
-        self.slack = min(1e-6 * box.length, np.diff(edges).min() / 4)
+        self.slack = min(max(1e-6 * box.length, box.resolution), np.diff(edges).min() / 4)
 
     def group_of(self, t: Any) -> Any:
         """The j for which edges[j] < t ≤ edges[j + 1]; -1 at the first edge."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from numpyro_levy.failure import any_in_batch
-from numpyro_levy.laws.parameters import is_traced
+from numpyro_levy.laws.parameters import is_constant, is_traced
 from numpyro_levy.measures import Atoms
 from numpyro_levy.primitives.domain import as_numbers
 
@@ -65,7 +65,11 @@ class Mixture(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return self._example().support
+        support = self._example().support
+        if support.is_discrete or is_constant(support):
+            return support
+        # Bounds may differ from atom to atom, and then the first one's would cut the mixture short.
+        return constraints.independent(constraints.real, self.event_dim)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         mark_key, key = jax.random.split(key)

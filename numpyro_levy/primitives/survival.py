@@ -177,6 +177,8 @@ class Survival(Distribution):
         time, entry, is_event = self._read_time(value), self._entry, self._is_event
         arrays = arrays_for(time, entry, is_event, self._after)
         after = arrays.where(is_event, time if self._after is None else self._after, time)
+        if isinstance(value, jax.Array):  # it has been rounded, and `after` has not
+            after = arrays.where(abs(after - time) <= self.hazard.domain.resolution, time, after)
         misplaced = (after > time) | (after < entry)
         after = refuse(misplaced, "`after` must lie between `entry` and the time.", after)
 
