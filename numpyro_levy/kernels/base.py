@@ -119,7 +119,8 @@ class Kernel:
             if prior.shape():
                 raise NotImplementedError(f"A ready kernel's average needs a scalar {name!r}.")
             values = prior.icdf((nodes + 1) / 2)
-            return jax.vmap(lambda v: over(fields[1:], {**mark, name: v}))(values) @ (weights / 2)
+            means = jax.vmap(lambda v: over(fields[1:], {**mark, name: v}))(values)
+            return jnp.sum(means * weights / 2)
 
         others = tuple(name for name in self.mark_fields if name != "centre")
         return over(others, {"centre": jnp.zeros_like(low, float)})

@@ -60,7 +60,8 @@ class Dictionary(Kernel):
 
     def average(self, x: ArrayLike, marks: Any) -> jax.Array:
         shares = jnp.exp(marks["kind"].log_prob(jnp.arange(len(self.kernels))))
-        return shares @ jnp.stack([self._declared(k).average(x, marks) for k in self.kernels])
+        means = jnp.stack([self._declared(k).average(x, marks) for k in self.kernels])
+        return jnp.sum(shares * means)
 
     def follow(self, old: Any, new: Any) -> Any:
         moved = self._select(old, lambda k: k.follow(old, new) if isinstance(k, Kernel) else new)
