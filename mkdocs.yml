@@ -24,6 +24,8 @@ nav:
   - reference.md
   - architecture.md
 
+exclude_docs: "*.py"
+
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -31,7 +33,6 @@ validation:
 
 markdown_extensions:
   - pymdownx.superfences
-  - pycon
 
 plugins:
   - search
@@ -40,6 +41,7 @@ plugins:
         python:
           options:
             docstring_style: sphinx
+            extensions: [docs/fence_examples.py]
             heading_level: 3
             show_root_heading: true
             show_source: false
