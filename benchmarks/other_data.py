@@ -35,7 +35,7 @@ def with_intercept(x, y, **options):
 
 def real_series(name):
     x, y = np.loadtxt(arguments.data / f"{name}.csv", delimiter=",", skiprows=1, unpack=True)
-    return with_intercept(x, y), y, None
+    return with_intercept(x, y, max_atoms=1024 if len(x) > 2000 else None), y, None
 
 
 def motorcycle(changing_noise):
@@ -93,11 +93,12 @@ CASES = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("cases", nargs="+", choices=CASES)
 parser.add_argument("--data", type=Path, default=Path("data"))
+parser.add_argument("--draws", type=int, default=1000, help="and as many for warm-up")
 arguments = parser.parse_args()
 
 for case in arguments.cases:
     model, y, truth = CASES[case]()
-    draws, seconds = Fitter(sampler_for(model), y)(SEED, y)
+    draws, seconds = Fitter(sampler_for(model), y, arguments.draws, arguments.draws)(SEED, y)
     figures = convergence(draws) | ({} if truth is None else accuracy(draws["f"], truth))
     if "intercept" in draws:
         figures["intercept_rhat"] = float(az.rhat(draws["intercept"]))

@@ -12,7 +12,7 @@ import small_lark as small
 from scipy import stats
 
 import numpyro_levy as nl
-from numpyro_levy.moves import lens, plain, refit, sweep, visit, walk
+from numpyro_levy.moves import lens, nodes, plain, refit, sweep, visit, walk
 
 pytestmark = pytest.mark.gpu
 
@@ -101,6 +101,8 @@ def compiled(layout):
         sampler.recipe = dataclasses.replace(sampler.recipe, **LAYOUTS[layout])
         object.__setattr__(sampler.recipe, "effort", effort)
         mock.patch.object(plain, "RATES", plain_rates).start()
+        # Lenses admit atoms that they cannot resolve, so that their check has errors to correct.
+        mock.patch.object(nodes, "COARSEST_SPACING", 100.0).start()
         for on, (module, name, _) in zip(families, FAMILIES.values(), strict=True):
             mock.patch.object(module, name, partial(switched, on, getattr(module, name))).start()
         for on, (_, module, name, fault) in zip(faults, FAULTS.values(), strict=True):
