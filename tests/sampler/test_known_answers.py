@@ -225,13 +225,13 @@ PRIORS = {
 def test_every_measure_reproduces_its_prior(rjmcmc, truncation, key):
     def model():
         for name, make in PRIORS[truncation].items():
-            G = nl.sample(name, make(marks=dist.Beta(2.0, 3.0)))
+            G = nl.sample(name, make(marks=dist.Kumaraswamy(2.0, 3.0)))
             squashed = jnp.tanh(G.weights)
             numpyro.deterministic(f"{name}: signed", squashed.sum())
             numpyro.deterministic(f"{name}: sizes", (squashed**2).sum())
             numpyro.deterministic(f"{name}: marks", (abs(squashed) * G.marks).sum())
 
-    draws = run(rjmcmc(model, refit_moves=64), key, draws=1000)
+    draws = run(rjmcmc(model), key, draws=1000)
     prior = jax.device_get(jax.jit(Predictive(model, num_samples=20_000, parallel=True))(key))
     for name in (name for name in prior if ":" in name):
         assert_mean(draws[name], prior[name].mean(), stats.sem(prior[name]), name)
