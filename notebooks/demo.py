@@ -32,7 +32,7 @@ print(nl.diagnose(mcmc))
 figure, (fit, count) = plt.subplots(
     1, 2, figsize=(10, 3.6), width_ratios=[3, 1], layout="constrained"
 )
-nl.plots.fit(mcmc, "f", x, y, ax=fit)
+nl.plots.fit(mcmc, "f", x, y, simultaneous=False, ax=fit)
 fit.set(xlabel="time after impact (ms)", ylabel="head acceleration (g)")
 nl.plots.count(mcmc, "f", ax=count)
 
