@@ -16,7 +16,7 @@ from numpyro_levy.analysis.curves import band, curve, find_curve
 from numpyro_levy.analysis.fit import Fit, evenly_spaced
 from numpyro_levy.laws.parameters import as_count
 from numpyro_levy.primitives.curve import CURVE, Curve, curves_in
-from numpyro_levy.primitives.domain import Domain, as_numbers
+from numpyro_levy.primitives.domain import Domain, as_numbers, without_column_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,8 +73,7 @@ def _domain(about: Curve, name: str, inputs: int = 1) -> Domain:
 
 
 def _column(values: Any, name: str, length: int | None = None) -> np.ndarray:
-    column = as_numbers(values, name)[0]
-    column = column[:, 0] if column.shape[1:] == (1,) else column
+    column = without_column_axis(as_numbers(values, name)[0])
     if column.ndim != 1 or length not in (None, len(column)):
         raise ValueError(f"`{name}` must have shape ({length or 'n'},), not {column.shape}.")
     return column

@@ -38,6 +38,10 @@ def as_numbers(values: Any, name: str) -> tuple[np.ndarray, bool]:
         raise TypeError(f"`{name}` must hold real numbers, none missing: {error}") from None
 
 
+def without_column_axis(values: Any) -> Any:
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
 @dataclass(frozen=True)
 class Domain:
     """An interval (scalar corners) or a box (one entry per column), in float64."""
@@ -76,8 +80,8 @@ class Domain:
         points, is_dates = (jnp.asarray(x), False) if traced else as_numbers(x, name)
         if is_dates != self.is_dates:
             raise TypeError(f"`{name}` and `domain` must both be dates or both be numbers.")
-        if not self.low.ndim and points.shape[1:] == (1,):
-            points = points[:, 0]
+        if not self.low.ndim:
+            points = without_column_axis(points)
         if not points.ndim or points.shape[1:] != self.low.shape:
             wanted = f"(n, {self.low.size})" if self.low.ndim else "(n,)"
             raise ValueError(

@@ -14,7 +14,7 @@ from numpyro_levy.kernels.rates import ReversedStep
 from numpyro_levy.laws.parameters import as_parameter, is_traced, require_positive
 from numpyro_levy.primitives import rate_priors
 from numpyro_levy.primitives.curve import CURVE, Curve
-from numpyro_levy.primitives.domain import Domain, as_numbers
+from numpyro_levy.primitives.domain import Domain, as_numbers, without_column_axis
 from numpyro_levy.primitives.guard import PlateGuard
 from numpyro_levy.primitives.options import positive_number
 from numpyro_levy.primitives.rates import Intensity, arrays_for
@@ -161,7 +161,7 @@ def gamma_hazard(name: str, edges: Any, *, rate: Any = None, concentration: Any 
     if is_traced(edges):
         raise TypeError("`edges` must be constant: the prior cannot depend on traced values.")
     times, is_dates = as_numbers(edges, "edges")
-    times = times[:, 0] if times.shape[1:] == (1,) else times
+    times = without_column_axis(times)
     is_list = times.ndim == 1 and len(times) > 1 and np.isfinite(times).all()
     if not (is_list and np.all(np.diff(times) > 0)):
         raise ValueError(f"`edges` must be two or more finite, increasing times, not {edges!r}.")

@@ -9,7 +9,7 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from numpyro_levy.laws.parameters import broadcast_parameters, is_traced, require
-from numpyro_levy.primitives.domain import as_numbers
+from numpyro_levy.primitives.domain import as_numbers, without_column_axis
 from numpyro_levy.primitives.hazards import GroupedHazard
 from numpyro_levy.primitives.rates import Intensity, arrays_for, refuse
 
@@ -17,10 +17,6 @@ STATUS_CODES = (
     "`status` must be 1 or True for an event and 0 or False for a censored time. Recode anything "
     "else yourself, for example as `status == 2`."
 )
-
-
-def without_column_axis(values: Any) -> Any:
-    return values[:, 0] if values.shape[1:] == (1,) else values
 
 
 def read_status(status: Any) -> Any:
