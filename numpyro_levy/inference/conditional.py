@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro_levy.inference.dependence import linear_predictor
 from numpyro_levy.inference.execution import Fields, Run, Values, execute
 from numpyro_levy.inference.gaussian_part import GaussianPart, gaussian_parts
+from numpyro_levy.inference.mass import Mass
 from numpyro_levy.inference.posterior import Posterior
 from numpyro_levy.inference.priors import jump_prior, line_of, mark_prior
 from numpyro_levy.mcmc.settings import Settings
@@ -50,6 +51,7 @@ class Conditional:
         index = gaussian_parts(run, [name]).get(name)
         self.smooth = None if index is None else GaussianPart(run, index, settings)
         """If there is one, the field of `target` is the whole function."""
+        self.mass = Mass.of(posterior, run, name) if self.groups == 1 else None
         self.linked_sites: list[str] = []
         self.linked = self._find_linked(settings) if self.groups == len(self.calls) == 1 else None
 
@@ -149,8 +151,9 @@ class Conditional:
             )
         )
         slopes = slopes if differentiable else flat
+        jumps = jump_prior(member)
         return Target(
-            jump_prior(member),
+            jumps._replace(log_count_odds=self.mass.log_count_odds) if self.mass else jumps,
             marks,
             column,
             field,

@@ -98,9 +98,9 @@ def update_measure(
 
     state, keys = (
         (given.tables, given.fields, given.ravel(given.run.latent)),
-        jax.random.split(key, given.groups),
+        jax.random.split(key, given.groups + 1),
     )
-    inputs = np.arange(given.groups), keys, typical[0], tuning.log_step, tuning.library
+    inputs = np.arange(given.groups), keys[:-1], typical[0], tuning.log_step, tuning.library
     if given.groups == 1:  # outside a loop, XLA sees that the first field is not needed
         state, results = update_group(state, jax.tree.map(itemgetter(0), inputs))
         (log_step, library), tallies = jax.tree.map(itemgetter(None), results[:2])
@@ -108,6 +108,8 @@ def update_measure(
         state, ((log_step, library), tallies, _) = jax.lax.scan(update_group, state, inputs)
     tally = Tally({kind: its.sum(0) for kind, its in tallies.counts.items()}, tallies.peak.max())
     values, fields = given.unpack(state[0], state[1], given.unravel(state[2]))
+    if given.mass:
+        values[given.mass.site] = given.mass.redraw(keys[-1], Table.of(state[0][0]))
     log_angle = None
     if gaussian:
         draw, log_angle = results[2]

@@ -16,6 +16,7 @@ from numpyro_levy.inference import levels, ordinary
 from numpyro_levy.inference.allocation import Families, Updated
 from numpyro_levy.inference.compiling import compiler_options
 from numpyro_levy.inference.execution import Fields, Model, Run, Values, execute
+from numpyro_levy.inference.mass import Mass
 from numpyro_levy.inference.measures import (
     empty_tallies,
     full_tables,
@@ -174,10 +175,12 @@ class RJMCMC(MCMCKernel):
             atoms_key, posterior, run, state.tuning, phase, self.settings
         )
         logs = {site: jnp.log(values[site]) for its in roles.smooth.values() for site in its[:-1]}
+        masses = (Mass.of(posterior, run, name) for name in roles.tables)
+        redrawn = {mass.site: jnp.log(values[mass.site]) for mass in masses if mass}
         values, fields, z, tallies = families.update(
             atoms_key,
             posterior,
-            Updated(values, fields, state.z, tallies),
+            Updated(values, fields, state.z | redrawn, tallies),
             phase.power,
             self.settings,
         )

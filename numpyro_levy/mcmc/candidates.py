@@ -11,6 +11,7 @@ from jax import Array
 from numpyro_levy.mcmc import walk
 from numpyro_levy.mcmc.arithmetic import finite, log_normal_density, log_uniform, pick
 from numpyro_levy.mcmc.block import BlockTarget
+from numpyro_levy.mcmc.focus import Focus
 
 BORN, WALKED, REDRAWN = range(3)
 SCALE, SHARE, PICKS = range(3)
@@ -33,23 +34,27 @@ class Births(NamedTuple):
     """A mixture of the prior, marks near the aim, marks beside an atom, and clones of one."""
 
     target: BlockTarget
+    focus: Focus
     parents: Array
     chances: Array
     """Of each parent: the atoms that stay in place whoever takes the seat, and borrowed ones."""
     scale: Array
 
     @classmethod
-    def of(cls, target: BlockTarget, marks: Array, present: Array, scale: Array) -> "Births":
+    def of(
+        cls, target: BlockTarget, focus: Focus, marks: Array, present: Array, scale: Array
+    ) -> "Births":
         share, borrowed = target.settings.borrowed_share, target.borrowed
         parts = zip((present, borrowed.live), (1 - share, share), strict=True)
         chances = jnp.concatenate(
             [live * (part / jnp.maximum(live.sum(), 1)) for live, part in parts]
         )
         parents = jnp.concatenate([marks, borrowed.marks])
-        return cls(target, parents, finite(chances / chances.sum()), scale)
+        chances *= focus.nearness(target, parents) ** 2
+        return cls(target, focus, parents, finite(chances / chances.sum()), scale)
 
     def _shares(self) -> tuple[Array, Array, Array]:
-        settings, some, radius = self.target.settings, self.chances.any(), self.target.window.radius
+        settings, some, radius = self.target.settings, self.chances.any(), self.focus.radius
         beside = jnp.where(some, settings.neighbour_share, 0)
         aimed = jnp.where((radius > 0) & (radius < 1), AIMED_SHARE * (1 - beside), 0)
         cloned = jnp.where(some, settings.clone_share * self.target.whole.marks.clonable, 0)
@@ -57,9 +62,9 @@ class Births(NamedTuple):
 
     def _radii(self, mark: Array) -> tuple[Array, Array]:
         """The scatter of a centre around a neighbour's, and around the aim."""
-        geometry, window = self.target.whole.marks.geometry, self.target.window
+        geometry, radius = self.target.whole.marks.geometry, self.focus.radius
         assert geometry is not None
-        reach = self.target.guide.spread[geometry.centre] * jnp.minimum(jnp.abs(window.radius), 1)
+        reach = self.target.guide.spread[geometry.centre] * jnp.minimum(jnp.abs(radius), 1)
         near = reach * log_uniform(self.scale, *self.target.settings.neighbour_distances)
         span = geometry.span(mark)
         return jnp.where(span > 0, jnp.minimum(2 * span, near), near), 0.7 * reach
@@ -99,7 +104,7 @@ class Births(NamedTuple):
         assert prior.geometry is not None
         centre, (cloned, beside, aimed) = prior.geometry.centre, self._shares()
         index, (near, reach) = pick(self.chances, uniforms[PARENT]), self._radii(from_prior)
-        parent, choice, aim = self.parents[index], uniforms[PLACE], self.target.window.aim
+        parent, choice, aim = self.parents[index], uniforms[PLACE], self.focus.aim
         place = jnp.where(1 - choice < aimed, aim + reach * noise[centre], from_prior[centre])
         place = jnp.where(choice < beside, parent[centre] + near * noise[centre], place)
         clone = self.clone(sizes, uniforms[PARENT], noise)
@@ -122,7 +127,7 @@ class Births(NamedTuple):
         by_parent = placed * beside * around(self.parents[:, centre], near)
         by_parent += jnp.where(cloned > 0, cloned * jnp.exp(log_clones - log_prior), 0)
         related = jnp.where(self.chances > 0, self.chances * by_parent, 0).sum()
-        alone = 1 - beside - aimed + aimed * around(self.target.window.aim, reach)
+        alone = 1 - beside - aimed + aimed * around(self.focus.aim, reach)
         return jnp.log(related + placed * alone)
 
 
@@ -142,12 +147,12 @@ def candidates(
     kind: Array,
     holder: Array,
     taken: Array,
-    births: tuple[Array, Array],
+    births: tuple[Focus, Array, Array],
     draws: Randomness,
 ) -> tuple[Array, Array]:
     """The marks, and for each the log of its prior density over its proposal's, less a constant.
 
-    :param births: the marks of the block, and which of them may be parents.
+    :param births: the focus, the marks of the block, and which of them may be parents.
     """
     prior, spread, shared = target.whole.marks, target.guide.spread, draws.shared
     is_holder = taken & (np.arange(len(draws.noise)) == 0)[:, None]

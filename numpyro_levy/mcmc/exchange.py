@@ -5,6 +5,8 @@ Gaussian conditional. Under a Gaussian likelihood and prior, that is the move wi
 integrated out. Elsewhere it is only a proposal, and the true density judges it.
 """
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -25,14 +27,19 @@ from numpyro_levy.mcmc.arithmetic import (
 )
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.mcmc.candidates import BORN, OWN_UNIFORMS, PICKS, WALKED, Randomness, candidates
+from numpyro_levy.mcmc.focus import FOCUS_UNIFORMS, Focus
 from numpyro_levy.mcmc.move import Move, Tally, accept
-from numpyro_levy.mcmc.offers import Inverse, Offer, Projection
+from numpyro_levy.mcmc.offers import Inverse, Offer, Projection, own_entries, pair_entry
 from numpyro_levy.mcmc.target import Terms, change_in
 from numpyro_levy.measures.table import Table
 
 KINDS = ("birth", "death", "walk", "redraw")
 """A death may also seat another atom."""
-KIND, SEAT, PLAIN, CHOICE, WEIGHT, WEIGHT_STEP, ACCEPT, SHARED = range(8)
+PLAIN, PAIR, ACCEPT, PER_EXCHANGE = range(4)
+KIND, SEAT, WEIGHT, STEP, PER_SEAT = range(5)
+EMPTINESS = 0.8, 0.02
+"""For births, and for walks and redraws, which leave an empty seat empty."""
+ALWAYS = 1e9
 
 
 class State(NamedTuple):
@@ -58,137 +65,193 @@ class State(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """The random numbers of one exchange."""
+    """What one exchange draws beforehand. The first five have a row for each seat."""
 
-    kind: Array
+    kinds: Array
+    emptiness: Array
+    """The weight of an empty seat in the choice of seats, beside the atoms' nearness."""
     uniforms: Array
-    noise: Array
-    jump: tuple[Array, Array]
+    jumps: tuple[Array, Array]
     for_marks: Randomness
+    noise: Array
+    informed: Array
+    focus: Focus
+    gumbels: Array
+    last: Array
+    """The uniform draw of the accept step."""
 
 
-def log_birth_odds(target: BlockTarget, others: Array, tries: int) -> Array:
-    """The chances of taking and of picking an atom that joins this many others."""
-    return get_row(target.window.log_odds, others) - jnp.log((others + 1) * tries)
+def choose_seats(live: Array, nearness: Array, draws: Draws) -> tuple[Array, Array]:
+    """Two seats, and the nearness of the atoms that stay in the others."""
+    left, rows, seats = live * nearness, np.arange(len(live)), []
+    for turn, empty in enumerate((jnp.argmin(live), jnp.max(~live * rows))):
+        chances = jnp.where(rows == empty, draws.emptiness[turn], left)
+        seats.append(pick(chances, draws.uniforms[turn, SEAT]))
+        left = jnp.where(rows == seats[-1], 0, left)
+    return jnp.stack(seats), left
+
+
+def log_birth_odds(target: BlockTarget, left: Array, nearness: Array, emptiness: Array) -> Array:
+    """For each pair of options, the log chance that the block and the seats would be chosen."""
+    is_atom = np.arange(nearness.shape[1]) < nearness.shape[1] - 1
+    own, chances = is_atom * nearness, jnp.where(is_atom, nearness, emptiness[:, None])
+    second = left.sum() + own[1]
+    first = chances[0, :, None] / (emptiness[0] + second + own[0, :, None])
+    count, added = jnp.sum(left > 0, dtype=jnp.int32), 1 * is_atom[:, None] + is_atom
+    log_odds = [jnp.where(added > i, get_row(target.window.log_odds, count + i), 0) for i in (0, 1)]
+    return jnp.log(first * chances[1] / (emptiness[1] + second)) + sum(log_odds)
+
+
+def put_rows(array: Array, seats: Array, rows: Array) -> Array:
+    return put_row(put_row(array, seats[0], rows[0]), seats[1], rows[1])
 
 
 def exchange(
     state: State, columns: Array, target: BlockTarget, floor: Array, draws: Draws
 ) -> tuple[State, Array, Array]:
-    """The next state and columns, and whether the move was accepted."""
+    """The next state and columns, and the tally's counts."""
     jumps, settings, atoms, u = target.whole.jumps, target.settings, state.atoms, draws.uniforms
-    tries, is_series, log_unit = (
-        settings.candidates,
-        jumps.sample is None,
-        jnp.log(target.guide.unit),
-    )
-    taken, kind = draws.kind > 0, jnp.maximum(draws.kind - 1, 0)
-    seat = jnp.where(taken, pick(atoms.live, u[SEAT]), jnp.argmin(atoms.live))
-    old, holder = atoms.rows(seat), jnp.where(taken, 0, tries)
-    others = atoms.live & (np.arange(len(atoms.sign)) != seat)
-    informed = (u[PLAIN] >= settings.plain_shares[is_series]) & (floor < jnp.inf)
-    least_share = jnp.where(informed, settings.least_plain_weight, 1)
-    sign = old.sign if is_series else jumps.sign
+    tries, is_series, informed = settings.candidates, jumps.sample is None, draws.informed
+    seats, left = choose_seats(atoms.live, draws.focus.nearness(target, atoms.marks), draws)
+    old, is_born, log_unit = atoms.rows(seats), draws.kinds == BORN, jnp.log(target.guide.unit)
+    holders, least_share = ~old.live * tries, jnp.where(informed, settings.least_plain_weight, 1)
+    signs = old.sign if is_series else jnp.full(2, jumps.sign)
 
-    def in_units(atom: Table) -> Table:
-        return atom._replace(log_size=atom.log_size - log_unit)
+    def in_units(atoms: Table) -> Table:
+        return atoms._replace(log_size=atoms.log_size - log_unit)
 
     # The options and their prior odds, the weights' mass included.
-    marks, log_odds = candidates(
-        target, kind, old.marks, taken, (atoms.marks, others), draws.for_marks
+    births = draws.focus, atoms.marks, left > 0
+    marks, log_odds = jax.lax.map(
+        lambda own: candidates(target, *own[:3], births, own[3]),
+        (draws.kinds, old.marks, old.live, draws.for_marks),
     )
-    projection = Projection.of(target, marks, columns, state.inverse.without(seat))
-    log_odds += jnp.where(kind == BORN, log_birth_odds(target, others.sum(), tries), 0)
-    possible = jnp.isfinite(projection.norms) & (log_odds < jnp.inf)
-    log_odds = jnp.pad(jnp.where(possible, log_odds + jumps.log_mass, -jnp.inf), (0, 1))
-    log_odds = put_row(log_odds, tries, jnp.where(kind == BORN, 0.0, -jnp.inf))
-    forward = projection.offer(
-        log_odds, sign, informed, state.slopes, holder, in_units(old).weights
+    inverse = state.inverse.without(seats[0]).without(seats[1])
+    projection = Projection.of(target, marks, columns, inverse)
+    possible = jnp.isfinite(projection.norms) & (log_odds < jnp.inf) & (is_born | old.live)[:, None]
+    log_odds += jumps.log_mass - is_born[:, None] * math.log(tries)
+    log_odds = jnp.where(
+        np.arange(tries + 1) < tries,
+        jnp.where(possible, log_odds, -jnp.inf),
+        jnp.where(is_born | ~old.live, 0, -jnp.inf)[:, None],
     )
-    chosen = pick(jnp.exp(forward.log_chances), u[CHOICE])
+    nearness = finite(draws.focus.nearness(target, marks))
+    log_odds = log_odds[0, :, None] + log_odds[1]
+    log_odds += log_birth_odds(target, left, nearness, draws.emptiness)
+    offer = partial(projection.offer, log_odds, signs, informed)
+    forward = offer(state.slopes, holders, in_units(old).weights)
+    best = jnp.argmax(forward.scores.ravel() + draws.gumbels).astype(jnp.int32)
+    chosen = jnp.where(np.array([True, False]), best // (tries + 1), best % (tries + 1))
 
-    # The weight: from its conditional, or else from the prior or near the old one.
-    mean, scale, share = forward.law(chosen, least_share)
-    nearby, weight_step = (kind == WALKED) | is_series, 1.5 * 0.01 ** (u[WEIGHT_STEP] ** 2)
-    nudged = old.sign, old.log_size + jumps.continuous * weight_step * draws.noise
-    gaussian = mean + scale * draws.noise
-    fitted = jnp.sign(gaussian), jnp.log(jnp.abs(gaussian)) + log_unit
-    new_sign, log_size = select(u[WEIGHT] >= share, fitted, select(nearby, nudged, draws.jump))
-    new = Table((chosen < tries) * new_sign, log_size, get_row(marks, chosen))
-    log_nudge = log_normal_density(new.log_size, old.log_size, weight_step) * jumps.continuous
-    log_nudge = jnp.where(new.sign == old.sign, log_nudge, -jnp.inf)
+    # The weights: from their conditional, or else from the prior or near the old ones.
+    nearby, weight_steps = (draws.kinds == WALKED) | is_series, 1.5 * 0.01 ** (u[:, STEP] ** 2)
+    nudged = old.sign, old.log_size + jumps.continuous * weight_steps * draws.noise
+    law, plain = projection.weight_law(forward, chosen), select(nearby, nudged, draws.jumps)
 
-    shift = in_units(old).weights * projection.explained[0]
-    shift = informed * (shift - in_units(new).weights * get_row(projection.explained, chosen))
+    def weighted(first: Array) -> Table:
+        means, scales, shares = law.given(first, least_share)
+        gaussian = means + scales * draws.noise
+        fitted = jnp.sign(gaussian), jnp.log(jnp.abs(gaussian)) + log_unit
+        sign, log_size = select(u[:, WEIGHT] >= shares, fitted, plain)
+        return Table((chosen < tries) * sign, log_size, own_entries(marks, chosen))
+
+    new = weighted(in_units(weighted(jnp.zeros(()))).weights[0])
+    log_nudges = log_normal_density(new.log_size, old.log_size, weight_steps) * jumps.continuous
+    log_nudges = jnp.where(new.sign == old.sign, log_nudges, -jnp.inf)
+
+    def taken_over(which: Array, atoms: Table) -> Array:
+        return dot(in_units(atoms).weights, projection.of_options(projection.explained, which))
+
+    def with_columns(which: Array) -> Array:
+        return put_rows(columns, seats, finite(projection.of_options(projection.columns, which)))
+
+    shift = informed * (taken_over(holders, old) - taken_over(chosen, new))
     moved, linked, log_ratio = refit.shifted(target, atoms, state.linked, shift, floor)
-    moved = jax.tree.map(lambda column, entry: put_row(column, seat, entry), moved, new)
-    columns = put_row(columns, seat, finite(get_row(projection.columns, chosen)))
-    inverse = projection.inverse_with(chosen, seat, jnp.abs(in_units(new).weights) > floor)
+    moved = jax.tree.map(lambda column, rows: put_rows(column, seats, rows), moved, new)
+    columns = with_columns(chosen)
+    inverse = projection.inverse_with(chosen, seats, jnp.abs(in_units(new).weights) > floor)
     after = State.at(target, Block(moved, linked, columns), inverse)
-    reverse = projection.offer(
-        log_odds, sign, informed, after.slopes, chosen, in_units(new).weights
-    )
+    reverse = offer(after.slopes, chosen, in_units(new).weights)
 
-    def log_balance(state: State, offer: Offer, which: Array, atom: Table) -> Array:
+    def log_balance(state: State, offer: Offer, which: Array, atoms: Table) -> Array:
         """One end's prior odds over the density of proposing it, the weights' intensities aside."""
-        log_prior = get_row(state.log_intensities, seat) - jumps.log_mass
-        log_other = jnp.where(nearby, log_nudge, log_prior)
-        log_proposal = offer.log_density(which, in_units(atom), least_share, log_other)
-        return get_row(log_odds, which) - (which < tries) * jumps.log_mass - log_proposal
+        log_others = jnp.where(nearby, log_nudges, state.log_intensities[seats] - jumps.log_mass)
+        law = projection.weight_law(offer, which)
+        log_weights = law.log_density(in_units(atoms), least_share, log_others)
+        log_proposal = offer.log_chance(which) + jnp.sum(log_weights + atoms.live * jumps.log_mass)
+        return pair_entry(log_odds, which) - log_proposal
 
-    log_ratio += log_balance(after, forward, chosen, new) - log_balance(state, reverse, holder, old)
+    log_ratio += log_balance(after, forward, chosen, new) - log_balance(
+        state, reverse, holders, old
+    )
     log_ratio += jnp.sum(after.log_intensities - state.log_intensities)
     log_ratio += change_in(after.terms, state.terms)
-    sound = (taken == old.live) & (log_ratio < jnp.inf)
-    sound &= (chosen == tries) | new.live & (new.sign * sign >= 0)
-    state, accepted = accept(jnp.where(sound, log_ratio, -jnp.inf), u[ACCEPT], after, state)
-    # After a rejection the seat gets back the first column, which is its holder's.
-    return (
-        state,
-        put_row(columns, seat, finite(get_row(projection.columns, accepted * chosen))),
-        accepted,
-    )
+    sound = jnp.all((chosen == tries) | new.live & (new.sign * signs >= 0))
+    sound &= (seats[0] != seats[1]) & (log_ratio < jnp.inf)
+    state, accepted = accept(jnp.where(sound, log_ratio, -jnp.inf), draws.last, after, state)
+    kinds = jnp.where(old.live, 1 + draws.kinds, jnp.where(is_born, 0, -1))
+    counts = jnp.where(np.array([True, False]), True, accepted & (chosen != holders)[:, None])
+    counts = (np.arange(len(KINDS)) == kinds[:, None])[..., None] & counts[:, None]
+    return state, with_columns(jnp.where(accepted, chosen, holders)), counts.sum(0)
 
 
-def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array]:
-    """A row for each exchange that there may be, and two more uniform draws."""
+def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, Array]:
+    """A row for each exchange that there may be; how many there are; and the floor of refits."""
     settings, jumps, keys = target.settings, target.whole.jumps, jax.random.split(key, 3)
-    most, tries = target.most_repeats(settings.exchanges_per_atom) + 1, settings.candidates
-    shared = SHARED + PICKS + size
-    uniforms, noise = uniforms_and_normals(
-        keys[0], most, shared + tries * OWN_UNIFORMS, 1 + tries * size
+    most, options = target.most_repeats(settings.exchanges_per_atom) + 1, settings.candidates + 1
+    shapes = (
+        (PER_EXCHANGE,),
+        (FOCUS_UNIFORMS,),
+        (options**2,),
+        (2, PER_SEAT),
+        (2, PICKS + size),
+        (2, options, OWN_UNIFORMS),
     )
-    own = (each.reshape(most, tries, -1) for each in (uniforms[:, shared:], noise[:, 1:]))
-    for_marks = Randomness(
-        uniforms[:, SHARED:shared],
-        next(own),
-        next(own),
-        target.whole.marks.sample(keys[2], (most, tries)),
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    uniforms, noise = uniforms_and_normals(keys[0], most, ends[-1], 2 + 2 * options * size)
+    parts = zip(jnp.split(uniforms, ends[:-1], 1), shapes, strict=True)
+    common, for_focus, for_pairs, own, *for_marks = (a.reshape(most, *shape) for a, shape in parts)
+    for_marks.append(noise[:, 2:].reshape(most, 2, options, size))
+    for_marks.append(target.whole.marks.sample(keys[2], (most, 2, options)))
+    floor = refit.choose_floor(target, common[-1, PLAIN])
+
+    informed = (common[:, PLAIN] >= settings.plain_shares[jumps.sample is None]) & (floor < jnp.inf)
+    rates = jnp.asarray(settings.exchange_rates if jumps.sample else settings.fixed_size_rates)
+    kinds = jnp.sum(own[..., KIND, None] >= jnp.cumsum(rates)[:-1], -1, dtype=jnp.int32)
+    focus = jax.vmap(partial(Focus.draw, target))(for_focus)
+    emptiness = jnp.where(focus.is_sharp, 1, target.work)[:, None] * jnp.where(
+        kinds == BORN, *EMPTINESS
     )
-    jump = jumps.sample(keys[1], (most,)) if jumps.sample else (jnp.zeros(most), jnp.zeros(most))
-    ends = jnp.cumsum(
-        jnp.asarray(settings.exchange_rates if jumps.sample else settings.fixed_size_rates)
+    # Two blind proposals at once would hardly ever pass.
+    is_idle = ~(informed & (common[:, PAIR] < settings.pair_share))[:, None] & np.array(
+        [False, True]
     )
-    kinds = jnp.sum(uniforms[:, KIND, None] >= ends[:-1], 1, dtype=jnp.int32)
-    return Draws(kinds, uniforms[:, :SHARED], noise[:, 0], jump, for_marks), uniforms[-1, :2]
+    draws = Draws(
+        jnp.where(is_idle, WALKED, kinds),
+        jnp.where(is_idle, ALWAYS, emptiness),
+        own,
+        jumps.sample(keys[1], (most, 2)) if jumps.sample else (jnp.zeros((most, 2)),) * 2,
+        Randomness(*for_marks),
+        noise[:, :2],
+        informed,
+        focus,
+        -jnp.log(-jnp.log(for_pairs + jnp.finfo(for_pairs.dtype).tiny)),
+        common[:, ACCEPT],
+    )
+    return draws, target.repeats(settings.exchanges_per_atom, common[-1, PAIR]), floor
 
 
 def step(key: Array, block: Block, target: BlockTarget) -> tuple[Block, Tally]:
-    draws, spare = draw_all(key, target, block.atoms.marks.shape[1])
-    floor = refit.choose_floor(target, spare[0])
+    draws, repeats, floor = draw_all(key, target, block.atoms.marks.shape[1])
 
     def once_more(index: Array, carry: tuple[State, Array, Array, Array]) -> tuple:
-        (state, columns, counts, peak), own = (
-            carry,
-            jax.tree.map(lambda a: get_row(a, index), draws),
-        )
-        state, columns, accepted = exchange(state, columns, target, floor, own)
-        counts += (np.arange(len(KINDS)) == own.kind)[:, None] * jnp.stack([True, accepted])
-        return state, columns, counts, jnp.maximum(peak, state.atoms.count)
+        state, columns, counts, peak = carry
+        own = jax.tree.map(lambda rows: get_row(rows, index), draws)
+        state, columns, made = exchange(state, columns, target, floor, own)
+        return state, columns, counts + made, jnp.maximum(peak, state.atoms.count)
 
     state = State.at(target, block, Inverse.of(block, target, floor))
     start = state, block.columns, jnp.zeros((len(KINDS), 2)), block.atoms.count
-    repeats = target.repeats(target.settings.exchanges_per_atom, spare[1])
     state, columns, counts, peak = jax.lax.fori_loop(0, repeats, once_more, start)
     tally = Tally(dict(zip(KINDS, counts, strict=True)), peak)
     return Block(state.atoms, state.linked, columns), tally

@@ -1,7 +1,7 @@
-"""What a quadratic model of the posterior makes of the candidates for one seat.
+"""What a quadratic model of the posterior makes of the candidates for two seats.
 
-Options are numbered as the candidates are, and the last is to leave the seat empty. Weights are in
-the guide's unit.
+Each seat has a row of options, and the last, whose column is zero, leaves it empty. A pair of
+options is an entry of a matrix. Weights are in the guide's unit.
 """
 
 from typing import NamedTuple
@@ -42,24 +42,48 @@ class Inverse(NamedTuple):
         return self._replace(matrix=jnp.where(here[:, None] | here, 0, matrix))
 
 
-class Offer(NamedTuple):
-    log_chances: Array
-    means: Array
+def own_entries(rows: Array, which: Array) -> Array:
+    """For each seat, its option's entry."""
+    return jnp.stack([get_row(rows[seat], which[seat]) for seat in (0, 1)])
+
+
+def pair_entry(matrix: Array, which: Array) -> Array:
+    return get_row(get_row(matrix, which[0]), which[1])
+
+
+class WeightLaw(NamedTuple):
+    """The Gaussian conditional of two weights: that of the first, then of the second given it."""
+
+    pulls: Array
     precisions: Array
+    coupling: Array
 
-    def law(self, which: Array, least_share: Array) -> tuple[Array, Array, Array]:
-        """The mean and scale of an option's weight, and the chance of a law that uses no data."""
-        mean, variance = get_row(self.means, which), 1 / get_row(self.precisions, which)
+    def given(self, first: Array, least_share: Array) -> tuple[Array, Array, Array]:
+        """The means and scales, and the chances of a law that uses no data."""
+        (own, other), slant = self.pulls, self.coupling / self.precisions[1]
+        marginal = jnp.maximum(self.precisions[0] - slant * self.coupling, 1)
+        is_first = np.array([True, False])
+        variances = 1 / jnp.where(is_first, marginal, self.precisions)
+        means = variances * jnp.where(is_first, own - slant * other, other - self.coupling * first)
         # The floor keeps rounding in the mean small beside the scale.
-        scale = jnp.sqrt(variance + (1e3 * epsilon() * mean) ** 2)
-        return mean, scale, jnp.maximum(variance, least_share)
+        scales = jnp.sqrt(variances + (1e3 * epsilon() * means) ** 2)
+        return means, scales, jnp.maximum(variances, least_share)
 
-    def log_density(self, which: Array, atom: Table, least_share: Array, log_other: Array) -> Array:
-        """That of an option and its weight, in log size. `log_other` is the law without data."""
-        mean, scale, share = self.law(which, least_share)
-        gaussian = log_normal_density(atom.weights, mean, scale) + atom.log_size
-        log_weight = jnp.logaddexp(jnp.log1p(-share) + gaussian, jnp.log(share) + log_other)
-        return get_row(self.log_chances, which) + jnp.where(which < len(self.means), log_weight, 0)
+    def log_density(self, atoms: Table, least_share: Array, log_others: Array) -> Array:
+        """Of each weight, in log size. `log_others` are under the law without data."""
+        means, scales, shares = self.given(atoms.weights[0], least_share)
+        gaussian = log_normal_density(atoms.weights, means, scales) + atoms.log_size
+        either = jnp.logaddexp(jnp.log1p(-shares) + gaussian, jnp.log(shares) + log_others)
+        return jnp.where(atoms.live, either, 0)
+
+
+class Offer(NamedTuple):
+    scores: Array
+    """The log chances of the pairs, less a constant."""
+    pulls: Array
+
+    def log_chance(self, which: Array) -> Array:
+        return pair_entry(self.scores, which) - jax.nn.logsumexp(self.scores)
 
 
 class Projection(NamedTuple):
@@ -76,46 +100,79 @@ class Projection(NamedTuple):
 
     @classmethod
     def of(cls, target: BlockTarget, marks: Array, seated: Array, others: Inverse) -> "Projection":
-        columns = jax.vmap(target.whole.column)(marks)
+        options = marks.shape[1]
+        columns = jax.vmap(target.whole.column)(marks.reshape(2 * options, -1))
+        columns = jnp.where(np.arange(2 * options)[:, None] % options < options - 1, columns, 0)
         weighted = target.guide.curvature.times(columns)
         products, among = finite(cross(weighted, seated)), dot(weighted, columns.T)
         explained = dot(products, others.matrix)
         plane = finite(among - dot(products + others.jitter * explained, explained.T))
-        return cls(columns, diagonal(among), others, explained, plane)
+        return cls(columns, diagonal(among).reshape(2, -1), others, explained, plane)
+
+    @property
+    def options(self) -> int:
+        return len(self.plane) // 2
 
     @property
     def precisions(self) -> Array:
-        return 1 + jnp.maximum(diagonal(self.plane), 0)
+        return 1 + jnp.maximum(diagonal(self.plane), 0).reshape(2, -1)
+
+    @property
+    def couplings(self) -> Array:
+        return self.plane[: self.options, self.options :]
+
+    def of_options(self, rows: Array, which: Array) -> Array:
+        """From a row for each candidate, those of the two options."""
+        return own_entries(rows.reshape(2, self.options, -1), which)
 
     def offer(
         self,
         log_odds: Array,
-        sign: Array | int,
+        signs: Array,
         informed: Array,
         slopes: tuple[Array, Array],
-        holder: Array,
-        weight: Array,
+        holders: Array,
+        weights: Array,
     ) -> Offer:
-        """The proposal from a state in which `holder` has the seat, with this weight.
+        """The proposal from a state in which `holders` have the seats, with these weights.
 
-        :param sign: that which a weight must have, or 0.
+        :param signs: those which the weights must have, or 0.
         :param slopes: the gradient there in the field, and in the coefficients.
         """
-        pull = dot(self.columns, slopes[0]) - dot(self.explained, slopes[1])
-        precisions = self.precisions
-        means = finite(pull + weight * get_row(self.plane, holder)) / precisions
-        useful = jnp.where(means * sign < 0, 0, means)
+        pulls = dot(self.columns, slopes[0]) - dot(self.explained, slopes[1])
+        held = self.of_options(self.plane, holders)
+        pulls = finite(pulls + weights[0] * held[0] + weights[1] * held[1]).reshape(2, -1)
+        alone = pulls / self.precisions
+        gains = jnp.where(alone * signs[:, None] < 0, 0, alone * pulls)
+        slants = self.couplings / self.precisions[1]
+        marginal = jnp.maximum(self.precisions[0, :, None] - slants * self.couplings, 1)
+        first = (pulls[0, :, None] - slants * pulls[1]) / marginal
+        allowed = (first * signs[0] >= 0) & ((alone[1] - slants * first) * signs[1] >= 0)
+        together = first**2 * marginal + alone[1] * pulls[1]
+        gains = jnp.where(allowed, together, jnp.maximum(gains[0, :, None], gains[1]))
         # Rounding must not decide among very strong atoms.
-        trust = informed / (1 + 300 * epsilon() * jnp.max(finite(means**2 * self.norms)))
-        gains = trust * 0.5 * (useful**2 * precisions - jnp.log(precisions))
-        is_held = np.arange(len(log_odds)) == holder
-        scores = jnp.where(is_held, -jnp.inf, log_odds + jnp.pad(gains, (0, 1)))
-        return Offer(jax.nn.log_softmax(scores), means, precisions)
+        trust = informed / (1 + 300 * epsilon() * jnp.max(finite(alone**2 * self.norms)))
+        scores = log_odds + trust * 0.5 * (gains - jnp.log(marginal * self.precisions[1]))
+        options = np.arange(self.options)
+        is_held = (options[:, None] == holders[0]) & (options == holders[1])
+        return Offer(jnp.where(is_held, -jnp.inf, scores), pulls)
 
-    def inverse_with(self, which: Array, seat: Array, is_refitted: Array) -> Inverse:
-        matrix, here = self.others.matrix, np.arange(len(self.others.matrix)) == seat
-        own_jitter = epsilon() ** 0.5 * finite(get_row(self.norms, which))
-        jitter = jnp.where(here, own_jitter, self.others.jitter)
-        direction = here - get_row(self.explained, which)
-        precision = get_row(self.precisions, which) + jnp.sum(jitter * direction**2)
-        return Inverse(matrix + direction[:, None] * (is_refitted * direction / precision), jitter)
+    def weight_law(self, offer: Offer, which: Array) -> WeightLaw:
+        pulls, precisions = (own_entries(its, which) for its in (offer.pulls, self.precisions))
+        return WeightLaw(pulls, precisions, pair_entry(self.couplings, which))
+
+    def inverse_with(self, which: Array, seats: Array, are_refitted: Array) -> Inverse:
+        matrix, jitter = self.others
+        here = np.arange(len(matrix)) == seats[:, None]
+        own_jitter = epsilon() ** 0.5 * finite(own_entries(self.norms, which))
+        jitter = jnp.where(here[0], own_jitter[0], jnp.where(here[1], own_jitter[1], jitter))
+        directions = here - self.of_options(self.explained, which)
+        precisions = own_entries(self.precisions, which) + jnp.sum(jitter * directions**2, 1)
+        coupling = pair_entry(self.couplings, which) + jnp.sum(jitter * directions.prod(0))
+        first = are_refitted[0] / precisions[0]
+        second = are_refitted[1] / jnp.maximum(precisions[1] - first * coupling**2, 1)
+        apart = directions[1] - first * coupling * directions[0]
+        matrix += directions[0, :, None] * (first * directions[0]) + apart[:, None] * (
+            second * apart
+        )
+        return Inverse(matrix, jitter)

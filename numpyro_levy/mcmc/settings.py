@@ -26,11 +26,15 @@ class Settings:
     most_linked: int = 48
 
     # Birth, death, walk and redraw
-    exchanges_per_atom: float = 5.0
-    candidates: int = 8
-    exchange_rates: tuple[float, ...] = (0.3, 0.3, 0.25, 0.15)
-    fixed_size_rates: tuple[float, ...] = (0.0, 0.0, 0.6, 0.4)
-    """Births and deaths must be tried equally often."""
+    exchanges_per_atom: float = 3.5
+    candidates: int = 7
+    """For each of an exchange's two seats."""
+    exchange_rates: tuple[float, ...] = (0.6, 0.25, 0.15)
+    """The shares of seats whose candidates are born, walked and redrawn."""
+    fixed_size_rates: tuple[float, ...] = (0.0, 0.6, 0.4)
+    pair_share: float = 1.0
+    focus_share: float = 0.5
+    focus_radii: tuple[float, float] = (0.01, 0.4)
     plain_shares: tuple[float, float] = (0.05, 0.5)
     """The share of exchanges that use no derivative; the second for a series of fixed size."""
     least_plain_weight: float = 0.05
@@ -38,7 +42,7 @@ class Settings:
     clone_share: float = 0.5
     neighbour_share: float = 0.4
     library: int = 512
-    borrowed: int = 16
+    borrowed: int = 32
     """How many atoms of the library a block may clone."""
     borrowed_share: float = 0.75
     borrowed_steps: tuple[float, float] = (0.8, 2.5)

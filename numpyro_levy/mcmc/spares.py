@@ -13,6 +13,7 @@ from jax import Array
 from numpyro_levy.mcmc.arithmetic import finite, uniforms_and_normals
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.mcmc.candidates import Births
+from numpyro_levy.mcmc.focus import Focus
 from numpyro_levy.measures.table import Table
 
 PARENT, RANK, SCALE, OWN_UNIFORMS = range(4)
@@ -34,7 +35,9 @@ class Spares(NamedTuple):
         atoms, log_odds = block.atoms.rows(order), jnp.full(seats, -jnp.inf)
         marks, columns = atoms.marks, block.columns[order]
         if prior.clonable and prior.geometry is not None and target.whole.jumps.sample is not None:
-            births = Births.of(target, marks[:0], atoms.live[:0], uniforms[0, SCALE])
+            births = Births.of(
+                target, Focus.wide(target), marks[:0], atoms.live[:0], uniforms[0, SCALE]
+            )
             sizes = births.clone_sizes()
             clones = jax.vmap(births.clone, (None, 0, 0))(sizes, uniforms[:, PARENT], noise)
             marks = jnp.where(atoms.live[:, None], marks, clones)

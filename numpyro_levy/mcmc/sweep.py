@@ -83,7 +83,9 @@ class Plan(NamedTuple):
         log_odds = jnp.take(
             window.log_odds, np.arange(seats) + inside.sum() - taken.sum(), mode="clip"
         )
-        log_odds = jnp.where(np.arange(seats) + rest.size < len(table.sign), log_odds, -jnp.inf)
+        counts = np.arange(seats) + rest.size
+        log_odds += target.jumps.log_count_odds(counts)
+        log_odds = jnp.where(counts < len(table.sign), log_odds, -jnp.inf)
         borrowed = borrow(key, self.library, jax.vmap(admits)(self.library.marks), self.settings)
         scatter = posterior_scatter(target, guide, borrowed)
         sizes = scatter, self.work, self.most_work, self.log_step, self.settings

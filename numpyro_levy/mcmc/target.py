@@ -74,6 +74,8 @@ class JumpPrior(NamedTuple):
     crosses_zero: bool
     """Whether a weight can change its sign by small steps."""
     normalized: bool
+    log_count_odds: Callable[[Array], Array] = jnp.zeros_like
+    """Where the mass is integrated out, what that adds for a birth beside so many atoms."""
 
 
 class Line(NamedTuple):

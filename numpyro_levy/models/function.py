@@ -50,6 +50,8 @@ class RandomFunction:
     )
     atoms: Atoms
     signature: Signature
+    mass_is_count = False
+    """Whether its site `"mass"` has an exponential prior, and is the expected number of atoms."""
 
     def __init__(
         self,

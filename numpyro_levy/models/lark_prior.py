@@ -93,5 +93,6 @@ def default_measure(
             options = {"num_atoms": atom_count("num_atoms", num_atoms), "max_atoms": max_atoms}
             return fixed_size_measure(name, amplitude, signed, stability, marks=marks, **options)
         room = atom_count("max_atoms", max_atoms, MAX_ATOMS)
+        function.mass_is_count = True
         atoms = ATOMS_BESIDE_SMOOTH if "smooth" in function.kinds else ATOMS
         return variable_size_measure(name, amplitude, signed, atoms, marks=marks, max_atoms=room)
