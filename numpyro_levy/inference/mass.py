@@ -15,7 +15,7 @@ from numpyro_levy.models.function import function_at
 
 
 class Mass(NamedTuple):
-    """A site with an exponential prior, that is the expected number of a measure's atoms."""
+    """A site with an exponential prior, that multiplies a Lévy measure."""
 
     site: str
     value: jax.Array
@@ -26,13 +26,16 @@ class Mass(NamedTuple):
     def of(cls, posterior: Posterior, run: Run, name: str) -> "Mass | None":
         """None unless the measure alone reads it."""
         function = function_at(run.sites[name])
-        site = function.site("mass") if function and function.mass_is_count else None
+        site = function.site("mass") if function and function.has_own_mass else None
         if site not in run.latent or run.sites[site]["scale"] is not None:
             return None
         readers = {term for term, inputs in posterior.term_inputs.items() if site in inputs}
         if readers != {site, name} or any(site in its for its in posterior.field_inputs.values()):
             return None
-        return cls(site, run.latent[site], 1 + run.sites[site]["fn"].rate)
+        value = run.latent[site]
+        return cls(
+            site, value, run.sites[site]["fn"].rate + run.measure(name).expected_count / value
+        )
 
     def log_count_odds(self, count: jax.Array) -> jax.Array:
         return jnp.log((count + 1) / (self.rate * self.value))

@@ -52,6 +52,10 @@ def get_row(array: Array, index: ArrayLike) -> Array:
     return jax.lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
 
 
+def get_rows(array: Array, indices: Array) -> Array:
+    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def diagonal(matrices: Array) -> Array:
     """`jnp.diagonal` holds a branch for each platform."""
     return matrices.reshape(*matrices.shape[:-2], -1)[..., :: matrices.shape[-1] + 1]

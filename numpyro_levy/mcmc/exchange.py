@@ -1,6 +1,7 @@
-"""Birth, death, walk and redraw: several candidates, and perhaps none, compete for one seat.
+"""Birth, death, walk and redraw: two seats, for each of which several candidates compete.
 
-The other weights shift by least squares to make room, and the new weight is drawn from its
+The pair is chosen jointly, so one atom can give way to two, or shift as its neighbour dies.
+The other weights shift by least squares to make room, and the new weights are drawn from their
 Gaussian conditional. Under a Gaussian likelihood and prior, that is the move with every weight
 integrated out. Elsewhere it is only a proposal, and the true density judges it.
 """
@@ -19,6 +20,7 @@ from numpyro_levy.mcmc.arithmetic import (
     dot,
     finite,
     get_row,
+    get_rows,
     log_normal_density,
     pick,
     put_row,
@@ -35,7 +37,7 @@ from numpyro_levy.measures.table import Table
 
 KINDS = ("birth", "death", "walk", "redraw")
 """A death may also seat another atom."""
-PLAIN, PAIR, ACCEPT, PER_EXCHANGE = range(4)
+PLAIN, ACCEPT, PER_EXCHANGE = range(3)
 KIND, SEAT, WEIGHT, STEP, PER_SEAT = range(5)
 EMPTINESS = 0.8, 0.02
 """For births, and for walks and redraws, which leave an empty seat empty."""
@@ -113,9 +115,13 @@ def exchange(
     jumps, settings, atoms, u = target.whole.jumps, target.settings, state.atoms, draws.uniforms
     tries, is_series, informed = settings.candidates, jumps.sample is None, draws.informed
     seats, left = choose_seats(atoms.live, draws.focus.nearness(target, atoms.marks), draws)
-    old, is_born, log_unit = atoms.rows(seats), draws.kinds == BORN, jnp.log(target.guide.unit)
+    old, is_born, log_unit = (
+        Table(*(get_rows(its, seats) for its in atoms)),
+        draws.kinds == BORN,
+        jnp.log(target.guide.unit),
+    )
     holders, least_share = ~old.live * tries, jnp.where(informed, settings.least_plain_weight, 1)
-    signs = old.sign if is_series else jnp.full(2, jumps.sign)
+    signs = old.sign if is_series else jnp.full(2, float(jumps.sign)) if jumps.sign else None
 
     def in_units(atoms: Table) -> Table:
         return atoms._replace(log_size=atoms.log_size - log_unit)
@@ -146,12 +152,12 @@ def exchange(
     # The weights: from their conditional, or else from the prior or near the old ones.
     nearby, weight_steps = (draws.kinds == WALKED) | is_series, 1.5 * 0.01 ** (u[:, STEP] ** 2)
     nudged = old.sign, old.log_size + jumps.continuous * weight_steps * draws.noise
-    law, plain = projection.weight_law(forward, chosen), select(nearby, nudged, draws.jumps)
+    law, plain = projection.weight_law(forward, chosen, signs), select(nearby, nudged, draws.jumps)
 
     def weighted(first: Array) -> Table:
         means, scales, shares = law.given(first, least_share)
         gaussian = means + scales * draws.noise
-        fitted = jnp.sign(gaussian), jnp.log(jnp.abs(gaussian)) + log_unit
+        fitted = law.signs_of(gaussian), jnp.log(jnp.abs(gaussian)) + log_unit
         sign, log_size = select(u[:, WEIGHT] >= shares, fitted, plain)
         return Table((chosen < tries) * sign, log_size, own_entries(marks, chosen))
 
@@ -175,8 +181,10 @@ def exchange(
 
     def log_balance(state: State, offer: Offer, which: Array, atoms: Table) -> Array:
         """One end's prior odds over the density of proposing it, the weights' intensities aside."""
-        log_others = jnp.where(nearby, log_nudges, state.log_intensities[seats] - jumps.log_mass)
-        law = projection.weight_law(offer, which)
+        log_others = jnp.where(
+            nearby, log_nudges, get_rows(state.log_intensities, seats) - jumps.log_mass
+        )
+        law = projection.weight_law(offer, which, signs)
         log_weights = law.log_density(in_units(atoms), least_share, log_others)
         log_proposal = offer.log_chance(which) + jnp.sum(log_weights + atoms.live * jumps.log_mass)
         return pair_entry(log_odds, which) - log_proposal
@@ -186,7 +194,7 @@ def exchange(
     )
     log_ratio += jnp.sum(after.log_intensities - state.log_intensities)
     log_ratio += change_in(after.terms, state.terms)
-    sound = jnp.all((chosen == tries) | new.live & (new.sign * signs >= 0))
+    sound = jnp.all(new.live == (chosen < tries))
     sound &= (seats[0] != seats[1]) & (log_ratio < jnp.inf)
     state, accepted = accept(jnp.where(sound, log_ratio, -jnp.inf), draws.last, after, state)
     kinds = jnp.where(old.live, 1 + draws.kinds, jnp.where(is_born, 0, -1))
@@ -223,9 +231,7 @@ def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, 
         kinds == BORN, *EMPTINESS
     )
     # Two blind proposals at once would hardly ever pass.
-    is_idle = ~(informed & (common[:, PAIR] < settings.pair_share))[:, None] & np.array(
-        [False, True]
-    )
+    is_idle = ~informed[:, None] & np.array([False, True])
     draws = Draws(
         jnp.where(is_idle, WALKED, kinds),
         jnp.where(is_idle, ALWAYS, emptiness),
@@ -238,7 +244,7 @@ def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, 
         -jnp.log(-jnp.log(for_pairs + jnp.finfo(for_pairs.dtype).tiny)),
         common[:, ACCEPT],
     )
-    return draws, target.repeats(settings.exchanges_per_atom, common[-1, PAIR]), floor
+    return draws, target.repeats(settings.exchanges_per_atom, common[-1, ACCEPT]), floor
 
 
 def step(key: Array, block: Block, target: BlockTarget) -> tuple[Block, Tally]:

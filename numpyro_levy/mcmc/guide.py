@@ -32,6 +32,14 @@ class Curvature(NamedTuple):
         bending = jnp.diff(tension, prepend=0, append=0)
         return self.mass * values - (self.line.unsort(bending) if self.line else bending)
 
+    def norms(self, rows: Array) -> Array:
+        """Each row's square under H. A CPU is far slower to sum `rows * times(rows)`."""
+        squares = dot(rows**2, self.mass)
+        if self.stiffness is None:
+            return squares
+        steps = jnp.diff(self.line.sort(rows) if self.line else rows)
+        return squares + dot(steps**2, self.stiffness)
+
 
 class Guide(NamedTuple):
     """Weights, linked values and the field are measured in units that make them of order one."""

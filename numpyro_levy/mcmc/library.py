@@ -39,7 +39,7 @@ def borrow(key: Array, library: Table, allowed: Array, settings: Settings) -> Ta
 def posterior_scatter(target: Target, guide: Guide, atoms: Table) -> Array:
     """How closely the data would fix each coordinate of these marks, in its longest steps."""
     prior, columns = target.marks, jax.vmap(target.column)(atoms.marks)
-    norms = jnp.sum(columns * guide.curvature.times(columns), 1, keepdims=True)
+    norms = guide.curvature.norms(columns)[:, None]
     errors = jax.lax.rsqrt(1 + finite((atoms.weights[:, None] / guide.unit) ** 2 * norms))
     scatter = errors * np.where(prior.bounded, SHAPE_ERROR, MARK_ERROR)
     if prior.geometry is None:

@@ -12,7 +12,15 @@ import numpy as np
 from jax import Array
 
 from numpyro_levy.mcmc import refit
-from numpyro_levy.mcmc.arithmetic import cross, diagonal, dot, finite, get_row, log_normal_density
+from numpyro_levy.mcmc.arithmetic import (
+    cross,
+    diagonal,
+    dot,
+    finite,
+    get_row,
+    get_rows,
+    log_normal_density,
+)
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.measures.table import Table
 
@@ -44,7 +52,8 @@ class Inverse(NamedTuple):
 
 def own_entries(rows: Array, which: Array) -> Array:
     """For each seat, its option's entry."""
-    return jnp.stack([get_row(rows[seat], which[seat]) for seat in (0, 1)])
+    flat = rows.reshape(-1, *rows.shape[2:])
+    return get_rows(flat, which + np.array([0, rows.shape[1]], np.int32))
 
 
 def pair_entry(matrix: Array, which: Array) -> Array:
@@ -52,11 +61,15 @@ def pair_entry(matrix: Array, which: Array) -> Array:
 
 
 class WeightLaw(NamedTuple):
-    """The Gaussian conditional of two weights: that of the first, then of the second given it."""
+    """The Gaussian conditional of two weights: that of the first, then of the second given it.
+
+    Where a weight must have one sign, its law is folded onto that side.
+    """
 
     pulls: Array
     precisions: Array
     coupling: Array
+    signs: Array | None
 
     def given(self, first: Array, least_share: Array) -> tuple[Array, Array, Array]:
         """The means and scales, and the chances of a law that uses no data."""
@@ -69,10 +82,15 @@ class WeightLaw(NamedTuple):
         scales = jnp.sqrt(variances + (1e3 * epsilon() * means) ** 2)
         return means, scales, jnp.maximum(variances, least_share)
 
+    def signs_of(self, gaussian: Array) -> Array:
+        return jnp.sign(gaussian) if self.signs is None else self.signs
+
     def log_density(self, atoms: Table, least_share: Array, log_others: Array) -> Array:
         """Of each weight, in log size. `log_others` are under the law without data."""
         means, scales, shares = self.given(atoms.weights[0], least_share)
         gaussian = log_normal_density(atoms.weights, means, scales) + atoms.log_size
+        if self.signs is not None:
+            gaussian += jax.nn.softplus(-2 * atoms.weights * means / scales**2)
         either = jnp.logaddexp(jnp.log1p(-shares) + gaussian, jnp.log(shares) + log_others)
         return jnp.where(atoms.live, either, 0)
 
@@ -128,7 +146,7 @@ class Projection(NamedTuple):
     def offer(
         self,
         log_odds: Array,
-        signs: Array,
+        signs: Array | None,
         informed: Array,
         slopes: tuple[Array, Array],
         holders: Array,
@@ -136,20 +154,21 @@ class Projection(NamedTuple):
     ) -> Offer:
         """The proposal from a state in which `holders` have the seats, with these weights.
 
-        :param signs: those which the weights must have, or 0.
+        :param signs: those which the weights must have, if any.
         :param slopes: the gradient there in the field, and in the coefficients.
         """
         pulls = dot(self.columns, slopes[0]) - dot(self.explained, slopes[1])
         held = self.of_options(self.plane, holders)
         pulls = finite(pulls + weights[0] * held[0] + weights[1] * held[1]).reshape(2, -1)
         alone = pulls / self.precisions
-        gains = jnp.where(alone * signs[:, None] < 0, 0, alone * pulls)
         slants = self.couplings / self.precisions[1]
         marginal = jnp.maximum(self.precisions[0, :, None] - slants * self.couplings, 1)
         first = (pulls[0, :, None] - slants * pulls[1]) / marginal
-        allowed = (first * signs[0] >= 0) & ((alone[1] - slants * first) * signs[1] >= 0)
-        together = first**2 * marginal + alone[1] * pulls[1]
-        gains = jnp.where(allowed, together, jnp.maximum(gains[0, :, None], gains[1]))
+        gains = first**2 * marginal + alone[1] * pulls[1]
+        if signs is not None:
+            allowed = (first * signs[0] >= 0) & ((alone[1] - slants * first) * signs[1] >= 0)
+            single = jnp.where(alone * signs[:, None] < 0, 0, alone * pulls)
+            gains = jnp.where(allowed, gains, jnp.maximum(single[0, :, None], single[1]))
         # Rounding must not decide among very strong atoms.
         trust = informed / (1 + 300 * epsilon() * jnp.max(finite(alone**2 * self.norms)))
         scores = log_odds + trust * 0.5 * (gains - jnp.log(marginal * self.precisions[1]))
@@ -157,9 +176,9 @@ class Projection(NamedTuple):
         is_held = (options[:, None] == holders[0]) & (options == holders[1])
         return Offer(jnp.where(is_held, -jnp.inf, scores), pulls)
 
-    def weight_law(self, offer: Offer, which: Array) -> WeightLaw:
+    def weight_law(self, offer: Offer, which: Array, signs: Array | None) -> WeightLaw:
         pulls, precisions = (own_entries(its, which) for its in (offer.pulls, self.precisions))
-        return WeightLaw(pulls, precisions, pair_entry(self.couplings, which))
+        return WeightLaw(pulls, precisions, pair_entry(self.couplings, which), signs)
 
     def inverse_with(self, which: Array, seats: Array, are_refitted: Array) -> Inverse:
         matrix, jitter = self.others

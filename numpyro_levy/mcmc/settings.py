@@ -32,9 +32,9 @@ class Settings:
     exchange_rates: tuple[float, ...] = (0.6, 0.25, 0.15)
     """The shares of seats whose candidates are born, walked and redrawn."""
     fixed_size_rates: tuple[float, ...] = (0.0, 0.6, 0.4)
-    pair_share: float = 1.0
     focus_share: float = 0.5
     focus_radii: tuple[float, float] = (0.01, 0.4)
+    """In prior spreads of the centre, beyond the span of the atom at the focus."""
     plain_shares: tuple[float, float] = (0.05, 0.5)
     """The share of exchanges that use no derivative; the second for a series of fixed size."""
     least_plain_weight: float = 0.05

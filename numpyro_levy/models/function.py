@@ -50,8 +50,8 @@ class RandomFunction:
     )
     atoms: Atoms
     signature: Signature
-    mass_is_count = False
-    """Whether its site `"mass"` has an exponential prior, and is the expected number of atoms."""
+    has_own_mass = False
+    """Whether `sample_mass` made a site that multiplies the Lévy measure."""
 
     def __init__(
         self,
@@ -89,6 +89,11 @@ class RandomFunction:
         """Around the sites that make up its prior."""
         with self._own, self.outside_plates():
             yield
+
+    def sample_mass(self, mean: float) -> jax.Array:
+        self.has_own_mass = True
+        with self.hyperpriors():
+            return numpyro.sample(self._site("mass"), dist.Exponential(1 / mean))  # type: ignore[return-value]
 
     def default_marks(self, widths: Widths | None) -> Priors:
         def shares(count: int) -> Any:

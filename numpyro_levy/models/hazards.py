@@ -38,6 +38,10 @@ class Hazard(RandomRate):
     room = 128
     is_given_a_kernel = False
 
+    def typical_log_level(self, mass: jax.Array) -> Numbers:
+        """So wide a prior need not follow the mass, which the moves can then integrate out."""
+        return super().typical_log_level(jnp.asarray(self.typical_mass))
+
     def curve(self, kind: str, points: Numbers) -> jax.Array:
         if kind == "hazard":
             return self(points)

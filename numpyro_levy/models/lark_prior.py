@@ -51,9 +51,8 @@ def default_kernel(domain: Domain, signed: bool, fixed_size: bool) -> KernelFunc
 
 
 def variable_size_measure(
-    name: str, amplitude: Any, signed: bool, atoms: float, **options: Any
+    name: str, amplitude: Any, signed: bool, count: jax.Array, **options: Any
 ) -> LevyMeasure:
-    count = numpyro.sample(f"{name}_mass", dist.Exponential(1 / atoms))
     size = numpyro.sample(f"{name}_size", dist.LogNormal(-1.0, 0.7))
     law = Lomax(count, SIZE_SCALE * size * amplitude, SIZE_TAIL)
     return LevyMeasure(laws.Symmetric(law) if signed else law, **options)
@@ -88,11 +87,11 @@ def default_measure(
     if num_atoms is None and stability is not None:
         raise ValueError("`stability` needs `num_atoms`; or pass a `StableMeasure` as `measure`.")
     name, marks = function.name, function.default_marks(widths)
-    with function.hyperpriors():
-        if num_atoms is not None:
-            options = {"num_atoms": atom_count("num_atoms", num_atoms), "max_atoms": max_atoms}
+    if num_atoms is not None:
+        options = {"num_atoms": atom_count("num_atoms", num_atoms), "max_atoms": max_atoms}
+        with function.hyperpriors():
             return fixed_size_measure(name, amplitude, signed, stability, marks=marks, **options)
-        room = atom_count("max_atoms", max_atoms, MAX_ATOMS)
-        function.mass_is_count = True
-        atoms = ATOMS_BESIDE_SMOOTH if "smooth" in function.kinds else ATOMS
-        return variable_size_measure(name, amplitude, signed, atoms, marks=marks, max_atoms=room)
+    room = atom_count("max_atoms", max_atoms, MAX_ATOMS)
+    count = function.sample_mass(ATOMS_BESIDE_SMOOTH if "smooth" in function.kinds else ATOMS)
+    with function.hyperpriors():
+        return variable_size_measure(name, amplitude, signed, count, marks=marks, max_atoms=room)

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jax.extend.core import get_opaque_trace_state
 
@@ -61,12 +60,9 @@ class RandomRate(RandomFunction):
         if measure is None:
             cutoff = positive_number("cutoff", CUTOFF if cutoff is None else cutoff)
             room, marks = atom_count("max_atoms", max_atoms, self.room), self.default_marks(ends)
-            with self.hyperpriors():
-                mass: Any = numpyro.sample(
-                    self._site("mass"), dist.Exponential(1 / self.typical_mass)
-                )
+            mass = self.sample_mass(self.typical_mass)
             measure = GammaMeasure(mass, cutoff=cutoff, marks=marks, max_atoms=room)
-            log_level = -jnp.log1p(mass)  # offsets the size of the measure and of the floor
+            log_level = self.typical_log_level(mass)
         else:
             replaced = {"cutoff": cutoff, "max_atoms": max_atoms}
             measure = given_measure(measure, lambda: self.default_marks(ends), widths, **replaced)
@@ -80,6 +76,10 @@ class RandomRate(RandomFunction):
             self.floor = self.sample("floor", dist.Exponential(1.0))
         self.sample_atoms(measure)
         self.record("count", self.atoms.count)
+
+    def typical_log_level(self, mass: jax.Array) -> Numbers:
+        """It offsets the size of the measure and of the floor."""
+        return -jnp.log1p(mass)
 
     def sample_level(self, log_median: Numbers) -> None:
         self._level_prior = dist.Normal(log_median, self.level_spread)
