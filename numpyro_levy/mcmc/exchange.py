@@ -152,12 +152,12 @@ def exchange(
     # The weights: from their conditional, or else from the prior or near the old ones.
     nearby, weight_steps = (draws.kinds == WALKED) | is_series, 1.5 * 0.01 ** (u[:, STEP] ** 2)
     nudged = old.sign, old.log_size + jumps.continuous * weight_steps * draws.noise
-    law, plain = projection.weight_law(forward, chosen, signs), select(nearby, nudged, draws.jumps)
+    law, plain = projection.weight_law(forward, chosen), select(nearby, nudged, draws.jumps)
 
     def weighted(first: Array) -> Table:
         means, scales, shares = law.given(first, least_share)
         gaussian = means + scales * draws.noise
-        fitted = law.signs_of(gaussian), jnp.log(jnp.abs(gaussian)) + log_unit
+        fitted = jnp.sign(gaussian), jnp.log(jnp.abs(gaussian)) + log_unit
         sign, log_size = select(u[:, WEIGHT] >= shares, fitted, plain)
         return Table((chosen < tries) * sign, log_size, own_entries(marks, chosen))
 
@@ -184,7 +184,7 @@ def exchange(
         log_others = jnp.where(
             nearby, log_nudges, get_rows(state.log_intensities, seats) - jumps.log_mass
         )
-        law = projection.weight_law(offer, which, signs)
+        law = projection.weight_law(offer, which)
         log_weights = law.log_density(in_units(atoms), least_share, log_others)
         log_proposal = offer.log_chance(which) + jnp.sum(log_weights + atoms.live * jumps.log_mass)
         return pair_entry(log_odds, which) - log_proposal
@@ -194,7 +194,7 @@ def exchange(
     )
     log_ratio += jnp.sum(after.log_intensities - state.log_intensities)
     log_ratio += change_in(after.terms, state.terms)
-    sound = jnp.all(new.live == (chosen < tries))
+    sound = jnp.all((chosen == tries) | new.live & (signs is None or new.sign == signs))
     sound &= (seats[0] != seats[1]) & (log_ratio < jnp.inf)
     state, accepted = accept(jnp.where(sound, log_ratio, -jnp.inf), draws.last, after, state)
     kinds = jnp.where(old.live, 1 + draws.kinds, jnp.where(is_born, 0, -1))

@@ -61,15 +61,11 @@ def pair_entry(matrix: Array, which: Array) -> Array:
 
 
 class WeightLaw(NamedTuple):
-    """The Gaussian conditional of two weights: that of the first, then of the second given it.
-
-    Where a weight must have one sign, its law is folded onto that side.
-    """
+    """The Gaussian conditional of two weights: that of the first, then of the second given it."""
 
     pulls: Array
     precisions: Array
     coupling: Array
-    signs: Array | None
 
     def given(self, first: Array, least_share: Array) -> tuple[Array, Array, Array]:
         """The means and scales, and the chances of a law that uses no data."""
@@ -82,15 +78,10 @@ class WeightLaw(NamedTuple):
         scales = jnp.sqrt(variances + (1e3 * epsilon() * means) ** 2)
         return means, scales, jnp.maximum(variances, least_share)
 
-    def signs_of(self, gaussian: Array) -> Array:
-        return jnp.sign(gaussian) if self.signs is None else self.signs
-
     def log_density(self, atoms: Table, least_share: Array, log_others: Array) -> Array:
         """Of each weight, in log size. `log_others` are under the law without data."""
         means, scales, shares = self.given(atoms.weights[0], least_share)
         gaussian = log_normal_density(atoms.weights, means, scales) + atoms.log_size
-        if self.signs is not None:
-            gaussian += jax.nn.softplus(-2 * atoms.weights * means / scales**2)
         either = jnp.logaddexp(jnp.log1p(-shares) + gaussian, jnp.log(shares) + log_others)
         return jnp.where(atoms.live, either, 0)
 
@@ -176,9 +167,9 @@ class Projection(NamedTuple):
         is_held = (options[:, None] == holders[0]) & (options == holders[1])
         return Offer(jnp.where(is_held, -jnp.inf, scores), pulls)
 
-    def weight_law(self, offer: Offer, which: Array, signs: Array | None) -> WeightLaw:
+    def weight_law(self, offer: Offer, which: Array) -> WeightLaw:
         pulls, precisions = (own_entries(its, which) for its in (offer.pulls, self.precisions))
-        return WeightLaw(pulls, precisions, pair_entry(self.couplings, which), signs)
+        return WeightLaw(pulls, precisions, pair_entry(self.couplings, which))
 
     def inverse_with(self, which: Array, seats: Array, are_refitted: Array) -> Inverse:
         matrix, jitter = self.others

@@ -38,12 +38,12 @@ class Mixture(NamedTuple):
 
 
 # Walks hide behind a quick turnover of atoms, and so does HMC.
-SLOW_TURNOVER = (0.04, 0.04, 0.9, 0.02)
+SLOW_TURNOVER = (0.08, 0.9, 0.02)
 MIXTURES = {
     "default": Mixture(),
     "exchanges": Mixture(hmc=0.0),
     "plain walks": Mixture(hmc=0.0, plain_share=1.0, rates=SLOW_TURNOVER),
-    "hmc": Mixture(exchange=0.3, plain_share=1.0, rates=(0.5, 0.5, 0.0, 0.0)),
+    "hmc": Mixture(exchange=0.3, plain_share=1.0, rates=(1.0, 0.0, 0.0)),
     "small blocks in a surrogate": Mixture("surrogate"),
 }
 
@@ -142,7 +142,8 @@ def test_posterior_matches_importance_sampling(mixture, likelihood, key):
     errors, accepted = small.errors_in_standard_units(chain_of(mixture), key, likelihood)
     assert_small(errors)
     its = MIXTURES[mixture]
-    used = [kind for kind, rate in zip(exchange.KINDS, its.rates, strict=True) if rate]
+    rates = its.rates[0], *its.rates  # births and deaths share one
+    used = [kind for kind, rate in zip(exchange.KINDS, rates, strict=True) if rate]
     used += ["HMC"] * (its.hmc > 0) + ["surrogate"] * (its.layout == "surrogate")
     assert {kind for kind, count in accepted.items() if count > 50} == set(used), accepted
 
