@@ -5,6 +5,7 @@ import os
 import sys
 import zlib
 from importlib.metadata import version
+from pathlib import Path
 
 # Four devices, for parallel chains.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
@@ -17,10 +18,15 @@ XLA_FLAGS = [
     "while-loop-constant-sinking",
     # A loop then becomes one function, and a sampler of a small model runs a fifth faster.
     "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000",
-    *["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10."),
 ]
+if version("jaxlib").startswith("0.10."):
+    # On arrays as small as ours, a call to YNNPACK costs more than the sum that it makes.
+    XLA_FLAGS += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_experimental_ynn_fusion_type="]
 os.environ.setdefault("XLA_FLAGS", " ".join(XLA_FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+# Workers, subprocesses and later runs share their programs.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 # Tracing makes millions of objects that live on, and the collector would keep visiting them.
 gc.set_threshold(200_000, 20, 100)
@@ -43,10 +49,11 @@ import numpyro_levy as nl  # noqa: E402
 COMPILE_BOUND = (
     "tests/results/*", "test_atoms_view.py", "test_examples.py",
     "test_kernels.py", "test_lark.py", "test_measure_inference.py", "test_measure_table.py",
-    "test_point_patterns.py", "test_recipes.py", "test_sampler_errors.py", "test_survival.py",
+    "test_noise.py", "test_point_patterns.py", "test_recipes.py", "test_run.py",
+    "test_sampler_errors.py", "test_smooth.py", "test_survival.py", "test_yielding_priors.py",
 )  # fmt: skip
 """Files whose programs are left unoptimised, unless a test is marked `optimised`. That halves the
-time to compile them, and triples the time to run them."""
+time to compile them, and makes them 3 to 10 times slower to run."""
 
 
 class Optimisation:
@@ -54,7 +61,8 @@ class Optimisation:
 
     def pytest_runtest_protocol(self, item):
         brief = isinstance(item, pytest.DoctestItem) or any(map(item.path.match, COMPILE_BOUND))
-        brief &= not item.get_closest_marker("optimised")
+        if marker := item.get_closest_marker("optimised"):
+            brief = marker.args == (False,)
         jax.config.update("jax_disable_most_optimizations", brief)
 
 

@@ -1,7 +1,7 @@
 """The README, the manual, the notebooks and the demo run as printed, with shortened samplers.
 
-The demo is sampled. Elsewhere new starting points stand in for draws, since compiling the moves is
-slow. `make pictures` and `make notebooks` run those in full.
+Each chain's starting point stands in for its draws, since compiling the moves is slow. `make demo`,
+`make pictures` and `make notebooks` run them in full.
 """
 
 import inspect
@@ -62,7 +62,6 @@ def shortened(monkeypatch, tmp_path):
         lambda given: given | {"hmc_per_atom": 0, "splits_per_atom": 0, "exchanges_per_atom": 1},
     )
     monkeypatch.setattr(running, "WARMUP", chains.CHUNK)
-    monkeypatch.setattr(running, "CHAINS", 2)
     monkeypatch.setattr(chains, "compiler_options", lambda level: {})
     monkeypatch.setattr(
         nl, "run", lambda *args, **given: running.run(*args, **given | {"max_draws": 16})
@@ -79,13 +78,12 @@ def shortened(monkeypatch, tmp_path):
 def leave_unsampled(monkeypatch, trace_moves):
     transition = nl.RJMCMC.transition
 
-    def restart(self, model, state):
+    def stay(self, model, state):
         if trace_moves:
             jax.eval_shape(partial(transition, self, model), state)
-        new = self.start(model, self._num_warmup, state.rng_key, {})[0]
-        return state._replace(i=state.i + 1, z=new.z, rng_key=new.rng_key), {}
+        return state._replace(i=state.i + 1), {}
 
-    monkeypatch.setattr(nl.RJMCMC, "transition", restart)
+    monkeypatch.setattr(nl.RJMCMC, "transition", stay)
 
 
 def execute(path, blocks):
@@ -160,7 +158,8 @@ def test_notebook_reads_without_being_run(notebook):
     assert notebook.name in (ROOT / "notebooks" / "README.md").read_text("utf-8")
 
 
-def test_demo(shortened, capsys):
+def test_demo(shortened, capsys, monkeypatch):
+    leave_unsampled(monkeypatch, trace_moves=True)
     runpy.run_path(str(ROOT / "notebooks" / "demo.py"))
     assert plt.imread("build/motorcycle.png").std() > 0
     assert re.search(r"noise_scale.*Wrote build", capsys.readouterr().out, re.DOTALL)

@@ -9,14 +9,12 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.diagnostics import effective_sample_size
+from one_chain import chain_of
 from scipy import special, stats
 
 import numpyro_levy as nl
 from numpyro_levy.inference.allocation import Families
-from numpyro_levy.inference.compiling import compiler_options
 from numpyro_levy.inference.execution import execute
-from numpyro_levy.inference.rjmcmc import recorded
-from numpyro_levy.inference.state import unpack
 
 Y, GROUP = np.array([-1.6, -0.9, 0.3, 1.2, 1.9]), np.array([0, 1, 0, 0, 1])
 SPREAD, NOISE, LIMIT = 1.5, 0.6, 4.5
@@ -75,20 +73,10 @@ def linear_model(design):
     return np.array(evidence), np.array(means)
 
 
-def chain_of(model, draws):
-    """One program for any arguments, where `MCMC` would compile several for each."""
-    sampler = nl.RJMCMC(model)
-
-    def run(key, *args):
-        def step(state, _):
-            state = sampler.transition(lambda: model(*args), state)[0]
-            return state, recorded(execute(lambda: model(*args), free=unpack(state.z)), state.z)
-
-        start = sampler.start(lambda: model(*args), 100, key, {})[0]
-        found = jax.lax.scan(step, start, length=100 + draws)[1]
-        return {name: its[None, 100:] for name, its in found.items()}
-
-    return jax.jit(run, compiler_options=compiler_options(1))
+def draws_of(model):
+    """From a key and the model's arguments to one chain."""
+    chain = chain_of(nl.RJMCMC(model), warmup=100, draws=2500)
+    return lambda *args: {name: np.asarray(its)[None] for name, its in chain(*args).samples.items()}
 
 
 def worst_error(draws, truth):
@@ -104,9 +92,9 @@ def test_draws_match_the_exact_posterior_whether_rows_read_one_entry_or_two(key)
         with numpyro.plate("groups", len(Y)):
             numpyro.sample("y", dist.Normal(design @ G.draw("theta"), NOISE), obs=Y)
 
-    run, prior = chain_of(model, 2500), [restaurant(labels, 0.7, 0.1) for labels in PARTITIONS]
+    run, prior = draws_of(model), [restaurant(labels, 0.7, 0.1) for labels in PARTITIONS]
     for design in np.eye(5)[[3, 0, 4, 1, 2]], np.eye(5) + 0.5 * np.eye(5, k=1):
-        found, (evidence, means) = jax.device_get(run(key, design)), linear_model(design)
+        found, (evidence, means) = run(key, design), linear_model(design)
         partitions = summaries(found["theta_label"])
         exact = np.average(np.hstack([summaries(PARTITIONS), means]), 0, prior * evidence)
         assert worst_error(np.dstack([partitions, found["theta"]]), exact) < LIMIT
@@ -125,7 +113,7 @@ def test_a_hierarchy_matches_the_exact_posterior(key):
         )
         numpyro.sample("y", density[GROUP], obs=Y)
 
-    fit = nl.Fit(jax.device_get(chain_of(model, 2500)(key)), model=model)
+    fit = nl.Fit(draws_of(model)(key), model=model)
     logs, weights = np.polynomial.hermite_e.hermegauss(20)
     logs, evidence = 1 + 1.5 * logs, linear_model(np.eye(5))[0]
     joint = weights[:, None] * np.array([franchise(alike) for alike in np.exp(logs)]) * evidence

@@ -12,9 +12,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
+from numpyro.infer import NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.initialization import init_to_sample
+from one_chain import run_chain
 from scipy import special, stats
 
 import numpyro_levy as nl
@@ -39,13 +40,9 @@ def errors(draws, truth):
     return abs(draws.mean((0, 1)) - truth) / standard_error
 
 
-def run(sampler, key, num_samples, *args):
-    def chain(key):
-        mcmc = MCMC(sampler, num_warmup=200, num_samples=num_samples, progress_bar=False)
-        mcmc.run(key, *args)
-        return mcmc.get_samples(group_by_chain=True)
-
-    return Fit(jax.device_get(jax.jit(chain)(key)), model=sampler.model, args=args)
+def run(sampler, key, num_samples):
+    draws, _ = run_chain(sampler, key, warmup=200, draws=num_samples)
+    return Fit({name: its[None] for name, its in draws.items()}, model=sampler.model)
 
 
 def handmade(weights, marks, values, batch=()):
@@ -263,7 +260,7 @@ def conjugate_model(ordered, y):
 
 @pytest.mark.parametrize("sampler", [nl.RJMCMC, NUTS])
 def test_exact_posterior(sampler, key):
-    fit = run(sampler(partial(conjugate_model, sampler is nl.RJMCMC)), key, 3000, DATA)
+    fit = run(sampler(partial(conjugate_model, sampler is nl.RJMCMC, DATA)), key, 3000)
     assert errors(nl.curve(fit, "density", GRID), DENSITY).max() < LIMIT
     count = nl.clusters(fit, "y").count
     assert errors(count[..., None] == np.arange(1, 6), COUNT_PMF).max() < LIMIT

@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 from numpyro import handlers
 from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer import NUTS, Predictive
+from one_chain import run_chain
 from scipy import integrate, stats
 
 import numpyro_levy as nl
@@ -314,15 +315,6 @@ def test_the_gamma_process_has_its_law_and_simulates_edges(key):
     assert stats.chisquare(counts, 4000 * chances).pvalue > 1e-4
 
 
-def run(sampler, key, warmup, draws):
-    def chain(key):
-        mcmc = MCMC(sampler, num_warmup=warmup, num_samples=draws, progress_bar=False)
-        mcmc.run(key)
-        return mcmc.get_samples(), mcmc.get_extra_fields()
-
-    return jax.device_get(jax.jit(chain)(key))
-
-
 def assert_mean(draws, expected, its_error=0.0):
     error = draws.std(0) / np.sqrt(effective_sample_size(np.asarray(draws)[None]))
     error = np.hypot(error, its_error)
@@ -344,7 +336,7 @@ def test_nuts_finds_the_exact_posterior_of_jumps_with_tiny_shapes(key):
 
         return moment(1) / moment(0)
 
-    samples, extra = run(NUTS(model), key, 500, 2000)
+    samples, extra = run_chain(NUTS(model), key, warmup=500, draws=2000)
     expected = np.array(list(map(posterior_mean, deaths, 20 - deaths.cumsum())))
     jumps = samples["h_jumps"]
     assert_mean(jumps[:, deaths > 0], expected[deaths > 0])
@@ -366,7 +358,7 @@ def test_reversible_jump_matches_importance_sampling(key, rng, plain_rjmcmc):
         numpyro.sample("time", times, obs=time)
         numpyro.deterministic("log_hazard", jnp.log(h.function(at, beta * 2000)))
 
-    samples, _ = run(plain_rjmcmc(model), key, 200, 3000)
+    samples, _ = run_chain(plain_rjmcmc(model), key, warmup=200, draws=3000)
 
     n, sizes = 60_000, np.linspace(0.5, 20, 4000)
     tail = integrate.cumulative_trapezoid(np.exp(-sizes) / sizes, sizes, initial=0)

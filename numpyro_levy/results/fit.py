@@ -21,6 +21,9 @@ from numpyro_levy.models.rates import Events, Intensity
 from numpyro_levy.results.migrations import added_sites
 from numpyro_levy.results.state import Moves, leaves_by_path, moves_in, rebuild
 
+TRACED = ("sites", "_seen_rows")
+"""What a fit has learnt by tracing its model, which holds for fewer of its draws too."""
+
 
 def observed_sites(sites: Sites) -> Sites:
     return {name: site for name, site in sample_sites(sites).items() if site["is_observed"]}
@@ -135,7 +138,9 @@ class Fit:
         """At most this many evenly spaced draws of each chain, the last among them."""
         kept = evenly_spaced(self.shape[1], draws)
         samples, stats = jax.tree.map(lambda values: values[:, kept], (self.samples, self.stats))
-        return replace(self, samples=samples, stats=stats)
+        thinned = replace(self, samples=samples, stats=stats)
+        vars(thinned).update({name: its for name, its in vars(self).items() if name in TRACED})
+        return thinned
 
     def _trace(self, draw: dict[str, Any]) -> Sites:
         if self.model is None:
@@ -188,6 +193,11 @@ class Fit:
             for comparison in compare():
                 comparison.require_agreement()
         return sites
+
+    @cached_property
+    def _seen_rows(self) -> dict[str, np.ndarray]:
+        """What `observed.seen_rows` has found so far."""
+        return {}
 
     def compile(
         self, read: Callable[..., Any], key: jax.Array | None = None, each: tuple = ()

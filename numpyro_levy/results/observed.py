@@ -23,7 +23,10 @@ def seen_rows(fit: Fit, name: str) -> np.ndarray:
     """Which terms of an observed site no mask hides; just True if it has none."""
     if not is_masked(fit.sites[name]["fn"]):
         return np.array(True)
-    return fit.thinned(1).compile(lambda sites: log_terms(sites[name]) != 0)().any((0, 1))
+    if name not in fit._seen_rows:
+        counted = fit.thinned(1).compile(lambda sites: log_terms(sites[name]) != 0)()
+        fit._seen_rows[name] = counted.any((0, 1))
+    return fit._seen_rows[name]
 
 
 def outcomes_at(fit: Fit, rows: int) -> list[str]:

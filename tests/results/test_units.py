@@ -6,8 +6,8 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import MCMC
 from numpyro.infer.util import log_density
+from one_chain import chain_of
 
 import numpyro_levy as nl
 
@@ -33,16 +33,11 @@ def model(x_unit, y_unit, y_origin):
 
 @pytest.mark.optimised
 def test_the_sampler_in_other_units(rjmcmc, key):
-    @jax.jit
-    def run(key, *units):
-        mcmc = MCMC(
-            rjmcmc(model, most_linked=4), num_warmup=300, num_samples=700, progress_bar=False
-        )
-        mcmc.run(key, *units, extra_fields=("num_steps",))
-        return mcmc.get_samples()["summary"], mcmc.get_extra_fields()["num_steps"].mean()
+    chain = chain_of(rjmcmc(model, most_linked=4), warmup=300, draws=700)
 
     def estimate(index, *units):
-        draws, steps = jax.device_get(run(jax.random.fold_in(key, index), *units))
+        samples, stats = jax.device_get(chain(jax.random.fold_in(key, index), *units)[:2])
+        draws, steps = samples["summary"], stats["num_steps"].mean()
         size = np.minimum(effective_sample_size(draws[None].astype(float)), len(draws))
         assert size.min() > 20 and steps < 100, units
         return draws.mean(0), draws.var(0) / size

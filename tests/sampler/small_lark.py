@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.infer import MCMC
+from one_chain import chain_of
 from scipy import special, stats
 
 import numpyro_levy as nl
@@ -17,7 +17,7 @@ PROBES = np.argsort(X)[[2, 11, 20]]
 CUTOFF, RATE, SHARES, WIDTHS = 0.3, 0.7, np.array([0.5, 0.2, 0.3]), (0.02, 0.4)
 KERNEL = nl.kernels.Dictionary([nl.kernels.Gaussian(), nl.kernels.Step(), nl.kernels.Wave()])
 LIKELIHOODS = ("normal", "poisson", "student")
-ROOM, CHAINS = 40, 32
+ROOM, CHAINS, DRAWS = 40, 32, 190
 STATISTICS = (
     "count", "empty", "mass", "intercept", "f0", "f1", "f2", "f1 squared",
     "log sizes", "centres", "log widths", "shapes", "phases squared", "steps", "misfit",
@@ -67,10 +67,11 @@ def draw_prior(rng, draws, num_atoms=None):
     width = np.exp(rng.uniform(*np.log(WIDTHS), len(owner)))
     phase, kind = rng.normal(size=len(owner)), rng.choice(3, len(owner), p=SHARES)
     intercept, f = rng.normal(size=draws), np.empty((draws, len(X)))
-    envelope = 2 * np.pi * 0.25 * 16**shape
+    # NumPy's cosine is many times quicker in single precision.
+    envelope, shift = np.float32([2 * np.pi * 0.25 * 16**shape, 2 * np.pi * phase])
     for i, x in enumerate(X):
-        t = (x - centre) / width
-        wave = np.cos(t + 2 * np.pi * phase) * np.exp(-0.5 * (t / envelope) ** 2)
+        t = np.float32((x - centre) / width)
+        wave = np.cos(t + shift) * np.exp(-0.5 * (t / envelope) ** 2)
         values = np.choose(kind, [np.exp(-0.5 * t**2), t >= 0, wave])
         f[:, i] = intercept + np.bincount(owner, weights * values, draws)
     atoms = (owner, np.log(np.abs(weights)), centre, width, shape, phase, kind)
@@ -125,20 +126,23 @@ def reference(likelihood, num_atoms=None):
     return mean, np.sqrt(weights**2 @ (values - mean) ** 2)
 
 
-def short_chain(sampler, key, y, switches, num_atoms=None):
-    mcmc = MCMC(sampler, num_warmup=60, num_samples=190, progress_bar=False)
-    mcmc.run(key, y, switches, num_atoms)
-    return mcmc.get_samples(), mcmc.last_state.moves["G"]
+def short_chain(sampler, **options):
+    return chain_of(sampler, warmup=60, draws=DRAWS, **options)
 
 
 def run_chains(chain, keys, ys, switches):
     """A chain for each key and data set: in turn on a CPU, and `CHAINS` at once elsewhere."""
+
+    def run(key, y):
+        draws, _, state = chain(key, y, switches)
+        return draws, state.moves["G"]
+
     if jax.default_backend() == "cpu":
-        return [jax.device_get(chain(key, y, switches)) for key, y in zip(keys, ys, strict=True)]
-    runs, together = [], jax.vmap(chain, (0, 0, None))
+        return [jax.device_get(run(key, y)) for key, y in zip(keys, ys, strict=True)]
+    runs, together = [], jax.vmap(run)
     for start in range(0, len(keys), CHAINS):
         rows = slice(start, start + CHAINS)
-        batch = jax.device_get(together(keys[rows], np.array(ys[rows]), switches))
+        batch = jax.device_get(together(keys[rows], np.array(ys[rows])))
         runs += [jax.tree.map(itemgetter(row), batch) for row in range(len(keys[rows]))]
     return runs
 
@@ -149,6 +153,6 @@ def errors_in_standard_units(chain, key, likelihood, num_atoms=None, chains=CHAI
     means = np.array([statistics_of_draws(draws).mean(0) for draws, _ in runs])
     expected, expected_error = reference(likelihood, num_atoms)
     # The floor is one draw's share, for a statistic such as "empty" that may never vary.
-    error = np.sqrt(means.var(0, ddof=1) / chains + expected_error**2) + 1 / (190 * chains)
+    error = np.sqrt(means.var(0, ddof=1) / chains + expected_error**2) + 1 / (DRAWS * chains)
     accepted = {kind: sum(moves.counts[kind][1] for _, moves in runs) for kind in runs[0][1].counts}
     return dict(zip(STATISTICS, (means.mean(0) - expected) / error, strict=True)), accepted

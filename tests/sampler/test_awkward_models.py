@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from jax.experimental.ode import odeint
-from numpyro.infer import MCMC
+from one_chain import chain_of
 from scipy import special
 from test_known_answers import EXACT, UNIT, assert_mean, run
 
@@ -47,11 +47,7 @@ def test_the_field_is_exactly_zero_where_no_atom_reaches(key, rng):
             "y", jax.lax.switch(which, [lambda f, g=g: g(f, jnp) for g in log_likelihoods], f)
         )
 
-    @jax.jit
-    def fit(which):
-        mcmc = MCMC(nl.RJMCMC(model), num_warmup=50, num_samples=2000, progress_bar=False)
-        mcmc.run(key, which, extra_fields=("potential_energy",))
-        return mcmc.get_samples()["G_count"], mcmc.get_extra_fields()["potential_energy"]
+    chain = chain_of(nl.RJMCMC(model), warmup=50, draws=2000)
 
     counts = rng.poisson(4, 300_000)
     owner = np.repeat(np.arange(len(counts)), counts)
@@ -62,9 +58,11 @@ def test_the_field_is_exactly_zero_where_no_atom_reaches(key, rng):
     for which, log_likelihood in enumerate(log_likelihoods):
         with np.errstate(divide="ignore"):
             weights = special.softmax(log_likelihood(fields, np).sum(1))
-        expected, (found, energies) = weights @ counts, fit(which)
-        assert np.isfinite(energies).all()
-        assert_mean(found, expected, np.sqrt(weights**2 @ (counts - expected) ** 2), which)
+        expected, (draws, stats, _) = weights @ counts, chain(key, which)
+        assert np.isfinite(stats["potential_energy"]).all()
+        assert_mean(
+            draws["G_count"], expected, np.sqrt(weights**2 @ (counts - expected) ** 2), which
+        )
 
 
 def test_nan_in_a_masked_covariate_is_an_error(plain_rjmcmc, key):

@@ -103,9 +103,10 @@ def test_two_processes_fit_data_sets_as_one_device_does(
     # gRPC would send even loopback traffic to a proxy.
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     script = "import sys, test_devices; test_devices.run_process(*sys.argv[1:])"
-    command, here = [sys.executable, "-c", script, tmp_path, address], Path(__file__).parent
-    processes = [subprocess.Popen([*command, i], env=environment, cwd=here) for i in "01"]
+    command = [sys.executable, "-c", script, tmp_path, address]
+    processes = [subprocess.Popen([*command, i], env=environment) for i in "01"]
     try:
         assert [process.wait(timeout=300) for process in processes] == [0, 0]
     finally:

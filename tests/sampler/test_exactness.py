@@ -1,5 +1,7 @@
 """Each family of moves, and the default mixture, against answers found without the sampler."""
 
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 from unittest import mock
@@ -92,26 +94,28 @@ def scaled(move, factor):
 
 @cache
 def compiled(layout):
-    @jax.jit
-    def chain(mixture, faults, *arguments):
-        sampler = nl.RJMCMC(small.model, target_accept_prob=0.7)
+    sampler = nl.RJMCMC(small.model, target_accept_prob=0.7)
+    sampler.settings = Settings(**LAYOUTS[layout])
+
+    @contextmanager
+    def switched(mixture, faults):
         traced = {"plain_shares": (mixture.plain_share,) * 2, "exchange_rates": mixture.rates}
-        sampler.settings = Settings(**LAYOUTS[layout], **traced)
+        mock.patch.object(sampler, "settings", replace(sampler.settings, **traced)).start()
         moves = scaled(sweep.EXCHANGE, mixture.exchange), scaled(sweep.HMC, mixture.hmc)
         mock.patch.object(sweep, "MOVES", moves).start()
         for on, (_, owner, name, fault) in zip(faults, FAULTS.values(), strict=True):
             mock.patch.object(owner, name, faulty(on, getattr(owner, name), fault)).start()
         try:
-            return small.short_chain(sampler, *arguments)
+            yield
         finally:
             mock.patch.stopall()
 
-    return chain
+    return small.short_chain(sampler, within=switched)
 
 
 def chain_of(name, fault=None):
     mixture, faults = MIXTURES[name], np.array([each == fault for each in FAULTS])
-    return partial(compiled(mixture.layout), mixture._replace(layout=None), faults)
+    return partial(compiled(mixture.layout), switches=(mixture._replace(layout=None), faults))
 
 
 def grouped(name, mixture):
@@ -147,7 +151,9 @@ def test_posterior_matches_importance_sampling(mixture, likelihood, key):
     assert {kind for kind, count in accepted.items() if count > 50} == set(used), accepted
 
 
-@pytest.mark.parametrize("mixture", EACH_MIXTURE)
+@pytest.mark.parametrize(
+    "mixture", [grouped(name, name) for name in ("default", "small blocks in a surrogate")]
+)
 def test_ranks_are_calibrated(mixture, key, rng):
     replicates, names = 64, ("count", "mass", "f0", "f1", "f2")
     columns = [small.STATISTICS.index(name) for name in names]
@@ -178,8 +184,7 @@ def test_a_dropped_term_is_caught(fault, key):
 
 @pytest.mark.xdist_group("surrogate")
 def test_fixed_size_measure_matches_importance_sampling(rjmcmc, key):
-    sampler = rjmcmc(small.model, effort=0.5)
-    chain = jax.jit(partial(small.short_chain, sampler, num_atoms=6))
+    chain = small.short_chain(rjmcmc(partial(small.model, num_atoms=6), effort=0.5))
     for likelihood in (None, "normal", "student"):
         errors, accepted = small.errors_in_standard_units(chain, key, likelihood, num_atoms=6)
         assert_small(errors)

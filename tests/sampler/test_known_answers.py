@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, Gibbs, Predictive
+from one_chain import chain_of, run_chain
 from scipy import special, stats
 
 import numpyro_levy as nl
@@ -20,10 +21,8 @@ UNIT = dist.Uniform(0.0, 1.0)
 LIMIT = 4.5
 
 
-def run(sampler, key, *args, draws=4000):
-    mcmc = MCMC(sampler, num_warmup=300, num_samples=draws, progress_bar=False)
-    mcmc.run(key, *args)
-    return jax.device_get(mcmc.get_samples())
+def run(sampler, key, draws=4000):
+    return run_chain(sampler, key, warmup=300, draws=draws)[0]
 
 
 def assert_mean(series, expected, expected_error=0.0, label=""):
@@ -78,15 +77,11 @@ def test_exact_posterior_of_one_observation(key, x64):
         f = numpyro.deterministic("f", G.convolve(lambda x, mark: 1.0, [0.0])[0])
         numpyro.sample("y", dist.Normal(f, 1.0), obs=y)
 
-    @jax.jit
-    def fit(y):
-        mcmc = MCMC(nl.RJMCMC(model), num_warmup=50, num_samples=1500, progress_bar=False)
-        mcmc.run(key, y)
-        return mcmc.get_samples()
+    chain = chain_of(nl.RJMCMC(model), warmup=50, draws=1500)
 
     with jax.enable_x64(x64):
         for y, (mean, variance, counts) in EXACT.items():
-            draws = jax.device_get(fit(y))
+            draws = jax.device_get(chain(key, y).samples)
             assert draws["f"].dtype == (np.float64 if x64 else np.float32)
             assert_mean(draws["f"], mean)
             assert_mean((draws["f"] - mean) ** 2, variance)
@@ -185,7 +180,10 @@ def test_jump_block_inside_numpyro_gibbs(key):
         G = nl.sample("G", nl.GammaMeasure(mass, marks=UNIT, cutoff=0.3, max_atoms=32))
         observe(dist.Normal(numpyro.deterministic("total", G.total()), 1.0).log_prob(4.0))
 
-    draws = run(Gibbs([(nl.JumpGibbs(model), ["G"]), (NUTS(model), None)]), key, draws=2000)
+    sampler = Gibbs([(nl.JumpGibbs(model), ["G"]), (NUTS(model), None)])
+    mcmc = MCMC(sampler, num_warmup=300, num_samples=2000, progress_bar=False)
+    mcmc.run(key)
+    draws = jax.device_get(mcmc.get_samples())
     assert_matches_weighted_prior(model, "log_likelihood", draws, ["mass", "total"], key)
 
 
@@ -225,7 +223,9 @@ PRIORS = {
 }
 
 
-@pytest.mark.parametrize("truncation", PRIORS)
+@pytest.mark.parametrize(
+    "truncation", ["cutoff", pytest.param("num_atoms", marks=pytest.mark.optimised(False))]
+)
 def test_every_measure_reproduces_its_prior(rjmcmc, truncation, key):
     def model():
         for name, make in PRIORS[truncation].items():

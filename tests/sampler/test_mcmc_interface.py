@@ -108,6 +108,7 @@ class TestDefaultFit:
         ).all()
 
 
+@pytest.mark.optimised(False)
 def test_keys_continuing_new_data_and_pickling(plain_rjmcmc):
     def draws(key, y=3.0):
         mcmc.run(key, y)

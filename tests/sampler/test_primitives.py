@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.infer.util import unconstrain_fn
+from one_chain import cached_jit, checked, deferring
 from scipy import stats
 from test_exactness import scaled
 
@@ -28,7 +29,7 @@ from numpyro_levy.measures.table import Table
 
 pytestmark = pytest.mark.gpu
 
-REPLICATES, SWEEPS, LIMIT = 1000, 3, 4.5
+REPLICATES, BATCH, SWEEPS, LIMIT = 1000, 125, 3, 4.5
 X = np.linspace(0, 1, 24)
 POSITIVE = ("mass", "size", "length", "roughness", "scale", "outliers", "correlation")
 
@@ -86,7 +87,7 @@ def change_over_sweeps(
         return {name: site["value"] for name, site in sites.items() if site["type"] == "sample"}
 
     key, draw_key = jax.random.split(key)
-    draws = jax.lax.map(draw, jax.random.split(draw_key))
+    draws = checked(*jax.lax.map(deferring(draw), jax.random.split(draw_key)))
     truth, other = (jax.tree.map(lambda pair, i=i: pair[i], draws) for i in (0, 1))
     bound, atoms = bind(model, (truth.pop("y"),), {}), truth.pop("f_atoms")
     z = unconstrain_fn(handlers.condition(bound, {"f_atoms": atoms}), (), {}, truth)
@@ -134,28 +135,34 @@ def change_over_sweeps(
     "model", [regression, smooth_and_noise, many_inputs, survival, binned_events]
 )
 def test_sweeps_keep_the_posterior(model, key):
-    @jax.jit
-    def replicate(*factors):
-        keys = jax.random.split(key, REPLICATES)
-        return jax.lax.map(lambda key: change_over_sweeps(model, key, *factors), keys)
+    @cached_jit
+    def replicate(keys, *factors):
+        one = deferring(lambda key: change_over_sweeps(model, key, *factors))
+        return checked(*jax.lax.map(one, keys))
 
-    def worst(exchange=1.0, kinetic=1.0, jacobian=1.0, volume=1.0, energy=1.0, switch=1.0):
-        factors = exchange, kinetic, jacobian, volume, energy, switch
-        changes, counts = jax.device_get(replicate(*factors))
-        assert np.isfinite(changes).all()
-        errors = np.abs(changes.mean(0)) / np.maximum(stats.sem(changes), 1e-6)
-        return errors.max(), {kind: its[:, 1].sum() for kind, its in counts.items()}
+    def verdicts(exchange=1.0, kinetic=1.0, jacobian=1.0, volume=1.0, energy=1.0, switch=1.0):
+        """The worst error and the accepted moves so far, after each batch of replicates."""
+        factors, batches = (exchange, kinetic, jacobian, volume, energy, switch), []
+        for keys in jax.random.split(key, REPLICATES).reshape(-1, BATCH):
+            batches.append(replicate(keys, *factors))
+            changes, counts = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+            assert np.isfinite(changes).all()
+            errors = np.abs(changes.mean(0)) / np.maximum(stats.sem(changes), 1e-6)
+            yield errors.max(), {kind: its[:, 1].sum() for kind, its in counts.items()}
 
-    error, accepted = worst()
+    def is_caught(**factors):
+        return any(error > LIMIT for error, _ in verdicts(**factors))
+
+    *_, (error, accepted) = verdicts()
     assert error < LIMIT
     assert (
         min(accepted[kind] for kind in ("birth", "death", "walk", "redraw", "HMC")) > REPLICATES / 2
     )
 
-    if model is regression:  # dropped terms are caught; exchanges would hide one in HMC
-        assert worst(exchange=0.0)[0] < LIMIT < worst(exchange=0.0, kinetic=0.0)[0]
-        assert worst(jacobian=0.0)[0] > LIMIT
+    if model is regression:  # exchanges would hide a term dropped from HMC
+        assert not is_caught(exchange=0.0) and is_caught(exchange=0.0, kinetic=0.0)
+        assert is_caught(jacobian=0.0)
     if model is smooth_and_noise:
-        assert worst(exchange=0.0, switch=0.0)[0] > LIMIT
-        assert worst(exchange=0.0, volume=0.0)[0] > LIMIT
-        assert worst(exchange=0.0, energy=0.0)[0] > LIMIT
+        assert is_caught(exchange=0.0, switch=0.0)
+        assert is_caught(exchange=0.0, volume=0.0)
+        assert is_caught(exchange=0.0, energy=0.0)

@@ -9,7 +9,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 from numpyro.infer import MCMC, Predictive
 from test_devices import equations
 from test_known_answers import EXACT, UNIT, assert_mean
@@ -29,24 +28,10 @@ def model(y, max_atoms=16):
 
 
 @pytest.fixture(scope="module")
-def run(plain_rjmcmc, tmp_path_factory):
-    """With JAX's cache on, so that the runs of one model share their compilation."""
-    options = {
-        "compilation_cache_dir": str(tmp_path_factory.mktemp("cache")),
-        "persistent_cache_min_compile_time_secs": 0,
-    }
-    before = {name: getattr(jax.config, f"jax_{name}") for name in options}
-
-    def configure(settings):
-        for name, value in settings.items():
-            jax.config.update(f"jax_{name}", value)
-        compilation_cache.reset_cache()
-
-    configure(options)
-    yield lambda key, *args, **given: nl.run(
+def run(plain_rjmcmc):
+    return lambda key, *args, **given: nl.run(
         key, plain_rjmcmc(model), *args, **{"progress_bar": False} | given
     )
-    configure(before)
 
 
 @pytest.fixture(scope="module")
@@ -177,6 +162,7 @@ def test_its_programs_never_call_the_host(key):
 
 def test_an_accelerator_takes_the_chains_in_one_batch(plain_rjmcmc, key, monkeypatch):
     monkeypatch.setattr(chains, "is_cpu", lambda: False)
+    monkeypatch.setattr(chains, "compiler_options", lambda level: {})
     with ThreadPoolExecutor(1) as threads:
         batch = chains.Chains(
             plain_rjmcmc(model), bind(model, (3.0,), {}), 25, jax.random.split(key, 3), threads
