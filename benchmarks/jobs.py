@@ -78,14 +78,14 @@ def rbeast_changes(y, monthly):
     return np.ravel(trend.cp)[np.ravel(trend.cpPr) > 0.5].astype(int).tolist()
 
 
-def changes(_, data, chains=2, draws=500, saved=""):
+def changes(run, data, seconds=300.0, saved=""):
     """F1 and cover of `nl.change_points` on tcpd.json, beside Rbeast's and those of no change."""
     rows = []
     for name, entry in json.loads((data / "tcpd.json").read_text()).items():
         y = standardised(entry["values"])
         x, last = np.linspace(0, 1, len(y)), len(y) - 1
         model = partial(series_model, name in MONTHLY)
-        fit = fitter(model, x, chains, draws, saved)(name, SEED, y)
+        fit, _ = run_or_load(partial(run, max_seconds=seconds), saved, name, model, x, y)
         table, verdict = nl.change_points(fit, "f"), nl.diagnose(fit)
         places = (table.filter(like="place") * last).round().astype(int)
         found = {"": places.place, "rbeast_": rbeast_changes(y, name in MONTHLY), "none_": []}
@@ -95,7 +95,7 @@ def changes(_, data, chains=2, draws=500, saved=""):
             for score, value in scores(entry, its).items()
         }
         figures |= {"changes": len(table), "passed": verdict.ok}
-        rows.append(figures | {"rhat": verdict.quantities["f"].rhat})
+        rows.append(figures | {"rhat": max(row.rhat for row in verdict.quantities.values())})
         report(name, rows[-1])
         if name == "seatbelts":
             law = table[(places.place_low <= LAW) & (places.place_high >= LAW)]

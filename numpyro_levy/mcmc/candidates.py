@@ -144,10 +144,10 @@ def boldness(target: BlockTarget, mark: Array, uniform: Array) -> Array:
 
 def candidates(
     target: BlockTarget,
+    births: tuple[Focus, Array, Array],
     kind: Array,
     holder: Array,
     taken: Array,
-    births: tuple[Focus, Array, Array],
     draws: Randomness,
 ) -> tuple[Array, Array]:
     """The marks, and for each the log of its prior density over its proposal's, less a constant.

@@ -128,10 +128,8 @@ def exchange(
 
     # The options and their prior odds, the weights' mass included.
     births = draws.focus, atoms.marks, left > 0
-    marks, log_odds = jax.lax.map(
-        lambda own: candidates(target, *own[:3], births, own[3]),
-        (draws.kinds, old.marks, old.live, draws.for_marks),
-    )
+    by_seat = draws.kinds, old.marks, old.live, draws.for_marks
+    marks, log_odds = jax.lax.map(lambda own: candidates(target, births, *own), by_seat)
     inverse = state.inverse.without(seats[0]).without(seats[1])
     projection = Projection.of(target, marks, columns, inverse)
     possible = jnp.isfinite(projection.norms) & (log_odds < jnp.inf) & (is_born | old.live)[:, None]

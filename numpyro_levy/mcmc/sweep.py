@@ -83,7 +83,7 @@ class Plan(NamedTuple):
         log_odds = jnp.take(
             window.log_odds, np.arange(seats) + inside.sum() - taken.sum(), mode="clip"
         )
-        counts = np.arange(seats) + rest.size
+        counts = rest.size + np.arange(seats)
         log_odds += target.jumps.log_count_odds(counts)
         log_odds = jnp.where(counts < len(table.sign), log_odds, -jnp.inf)
         borrowed = borrow(key, self.library, jax.vmap(admits)(self.library.marks), self.settings)
