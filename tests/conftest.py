@@ -47,7 +47,7 @@ import pytest  # noqa: E402
 import numpyro_levy as nl  # noqa: E402
 
 COMPILE_BOUND = (
-    "tests/results/*", "test_atoms_view.py", "test_examples.py",
+    "tests/results/*", "test_atoms_view.py", "test_devices.py", "test_examples.py",
     "test_kernels.py", "test_lark.py", "test_measure_inference.py", "test_measure_table.py",
     "test_noise.py", "test_point_patterns.py", "test_recipes.py", "test_run.py",
     "test_sampler_errors.py", "test_smooth.py", "test_survival.py", "test_yielding_priors.py",
@@ -64,6 +64,7 @@ class Optimisation:
         if marker := item.get_closest_marker("optimised"):
             brief = marker.args == (False,)
         jax.config.update("jax_disable_most_optimizations", brief)
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(brief)  # for its subprocesses
 
 
 def pytest_configure(config):

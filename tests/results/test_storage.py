@@ -117,7 +117,6 @@ nl.save(nl.load(sys.argv[1], model, [0.25, 0.5, 1], [1, None, 4]).resume(mcmc), 
 """
 
 
-@pytest.mark.optimised  # as the other process is
 def test_500_and_500_in_another_process_equal_1000(plain_rjmcmc, key, tmp_path):
     sampler, path = plain_rjmcmc(model), tmp_path / "fit.nc"
 

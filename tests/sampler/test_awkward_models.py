@@ -65,6 +65,7 @@ def test_the_field_is_exactly_zero_where_no_atom_reaches(key, rng):
         )
 
 
+@pytest.mark.optimised(False)
 def test_nan_in_a_masked_covariate_is_an_error(plain_rjmcmc, key):
     z = np.array([1.0, np.nan, 2.0])
 
