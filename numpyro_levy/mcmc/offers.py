@@ -12,7 +12,15 @@ import numpy as np
 from jax import Array
 
 from numpyro_levy.mcmc import refit
-from numpyro_levy.mcmc.arithmetic import cross, diagonal, dot, finite, get_row, log_normal_density
+from numpyro_levy.mcmc.arithmetic import (
+    cross,
+    diagonal,
+    dot,
+    finite,
+    get_row,
+    get_rows,
+    log_normal_density,
+)
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.measures.table import Table
 
@@ -44,7 +52,8 @@ class Inverse(NamedTuple):
 
 def own_entries(rows: Array, which: Array) -> Array:
     """For each seat, its option's entry."""
-    return jnp.stack([get_row(rows[seat], which[seat]) for seat in (0, 1)])
+    flat = rows.reshape(-1, *rows.shape[2:])
+    return get_rows(flat, which + np.array([0, rows.shape[1]], np.int32))
 
 
 def pair_entry(matrix: Array, which: Array) -> Array:
@@ -128,7 +137,7 @@ class Projection(NamedTuple):
     def offer(
         self,
         log_odds: Array,
-        signs: Array,
+        signs: Array | None,
         informed: Array,
         slopes: tuple[Array, Array],
         holders: Array,
@@ -136,20 +145,21 @@ class Projection(NamedTuple):
     ) -> Offer:
         """The proposal from a state in which `holders` have the seats, with these weights.
 
-        :param signs: those which the weights must have, or 0.
+        :param signs: those which the weights must have, if any.
         :param slopes: the gradient there in the field, and in the coefficients.
         """
         pulls = dot(self.columns, slopes[0]) - dot(self.explained, slopes[1])
         held = self.of_options(self.plane, holders)
         pulls = finite(pulls + weights[0] * held[0] + weights[1] * held[1]).reshape(2, -1)
         alone = pulls / self.precisions
-        gains = jnp.where(alone * signs[:, None] < 0, 0, alone * pulls)
         slants = self.couplings / self.precisions[1]
         marginal = jnp.maximum(self.precisions[0, :, None] - slants * self.couplings, 1)
         first = (pulls[0, :, None] - slants * pulls[1]) / marginal
-        allowed = (first * signs[0] >= 0) & ((alone[1] - slants * first) * signs[1] >= 0)
-        together = first**2 * marginal + alone[1] * pulls[1]
-        gains = jnp.where(allowed, together, jnp.maximum(gains[0, :, None], gains[1]))
+        gains = first**2 * marginal + alone[1] * pulls[1]
+        if signs is not None:
+            allowed = (first * signs[0] >= 0) & ((alone[1] - slants * first) * signs[1] >= 0)
+            single = jnp.where(alone * signs[:, None] < 0, 0, alone * pulls)
+            gains = jnp.where(allowed, gains, jnp.maximum(single[0, :, None], single[1]))
         # Rounding must not decide among very strong atoms.
         trust = informed / (1 + 300 * epsilon() * jnp.max(finite(alone**2 * self.norms)))
         scores = log_odds + trust * 0.5 * (gains - jnp.log(marginal * self.precisions[1]))
