@@ -40,6 +40,10 @@ def put_row(array: Array, index: ArrayLike, row: Array) -> Array:
     return jax.lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 
+def put_pair(array: Array, indices: Array | tuple[Array, Array], rows: Array) -> Array:
+    return put_row(put_row(array, indices[0], rows[0]), indices[1], rows[1])
+
+
 def put_slice(vector: Array, place: slice, values: Array) -> Array:
     """By selection, which is far quicker on a CPU than joining the parts again."""
     is_placed = np.isin(range(len(vector)), range(len(vector))[place])

@@ -17,7 +17,7 @@ from numpyro_levy.mcmc.arithmetic import (
     log_normal_density,
     log_uniform,
     pick,
-    put_row,
+    put_pair,
     uniforms_and_normals,
 )
 from numpyro_levy.mcmc.move import accept
@@ -170,7 +170,7 @@ def resplit(
         pair = Mix(*(jnp.stack([get_row(part, first), get_row(part, second)]) for part in mix))
         (pair, _), moved = jax.lax.scan(step, (pair, scored(pair)), inputs)
         parts = zip(mix, pair, strict=True)
-        mix = Mix(*(put_row(put_row(all, first, two[0]), second, two[1]) for all, two in parts))
+        mix = Mix(*(put_pair(all, (first, second), two) for all, two in parts))
         return (mix, accepted + moved.sum()), None
 
     inputs = *(each.reshape(pairs, steps, -1) for each in randoms), from_prior

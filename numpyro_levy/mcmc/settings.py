@@ -13,7 +13,7 @@ class Settings:
 
     # Blocks
     seats: int = 16
-    """The rows of a block. One always stays empty, for a proposed atom."""
+    """The rows of a block. One always stays empty, for proposals."""
     largest_whole_series: int = 32
     """A measure with `num_atoms` up to this is one block."""
     block_size_power: float = 1.5
@@ -32,6 +32,8 @@ class Settings:
     exchange_rates: tuple[float, ...] = (0.6, 0.25, 0.15)
     """The shares of seats whose candidates are born, walked and redrawn."""
     fixed_size_rates: tuple[float, ...] = (0.0, 0.6, 0.4)
+    empty_seat_odds: tuple[float, float] = (0.8, 0.02)
+    """Against taking an atom: for births; and for walks and redraws, which then do nothing."""
     focus_share: float = 0.5
     focus_radii: tuple[float, float] = (0.01, 0.4)
     """In prior spreads of the centre, beyond the span of the atom at the focus."""

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from numpyro_levy.mcmc import walk
-from numpyro_levy.mcmc.arithmetic import dot, get_row, pick, put_row, uniforms_and_normals
+from numpyro_levy.mcmc.arithmetic import dot, get_row, pick, put_pair, put_row, uniforms_and_normals
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.mcmc.move import Move, Tally, accept
 from numpyro_levy.mcmc.settings import Settings
@@ -110,7 +110,7 @@ def step(key: Array, block: Block, target: BlockTarget) -> tuple[Block, Tally]:
         remainder = blend(prior, -jnp.where(matched, jnp.exp(new_odds), 0), merged, mark)
         log_sizes = log_sum + jax.nn.log_sigmoid(jnp.stack([-new_odds, new_odds]))
         new = Table(old.sign, log_sizes, jnp.stack([remainder, mark]))
-        moved = Table.of(put_row(put_row(atoms.array, first, new.array[0]), second, new.array[1]))
+        moved = Table.of(put_pair(atoms.array, (first, second), new.array))
 
         def log_balance(pair: Table, odds: Array) -> Array:
             """A state's log prior in the move's coordinates, less its density as a fresh start."""

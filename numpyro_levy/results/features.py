@@ -6,7 +6,7 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from numpyro_levy.results.fit import Fit
-from numpyro_levy.results.intervals import interval_names, tail_of
+from numpyro_levy.results.intervals import interval, interval_names, tail_of
 from numpyro_levy.results.lines import MEASUREMENTS, measure_lines
 from numpyro_levy.results.matching import (
     DRAW,
@@ -21,7 +21,6 @@ from numpyro_levy.results.matching import (
     Feature,
     Matching,
     own_marks,
-    quantiles,
 )
 
 if TYPE_CHECKING:
@@ -47,8 +46,7 @@ def tabulate_features(
         row["probability"] = feature.atoms.shape[1] / matching.num_draws
         for quantity, values in its.items():
             if len(known := values[~np.isnan(values)]):
-                ends = quantiles(known, 0.5, tail, 1 - tail)
-                row |= zip(interval_names(quantity), ends, strict=True)
+                row |= interval(quantity, known, tail)
         rows.append(row)
     numbers = ["probability", *(column for each in quantities for column in interval_names(each))]
     table = pd.DataFrame(rows, columns=["group", "feature", *numbers])

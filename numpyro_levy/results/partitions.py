@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.special import xlogy
 
 from numpyro_levy.inputs.limits import MOST_VALUES, require_at_most
+from numpyro_levy.results.fit import evenly_spaced
 
 COMPARED_DRAWS = 100
 CHUNK_VALUES = 2**24
@@ -26,7 +27,7 @@ def coclustering(draws: np.ndarray) -> np.ndarray:
 
 
 def best_partition(draws: np.ndarray, likeliest: np.ndarray) -> np.ndarray:
-    rows = np.unique(np.linspace(0, len(draws) - 1, COMPARED_DRAWS).astype(int))
+    rows = evenly_spaced(len(draws), COMPARED_DRAWS)
     kept = draws[0] != MASKED
     draws, likeliest = (_by_size(labels[rows][:, kept]) for labels in (draws, likeliest))
     best = min([*likeliest, *draws], key=lambda labels: _expected_loss(labels, draws))

@@ -102,8 +102,12 @@ def hazard_ratios(
     :param labels: the names of the rows. By default a vector takes those of the columns of the
         frame among the model's arguments that has one for each entry.
 
-    >>> list(nl.hazard_ratios(mcmc, "sigma").columns)
-    ['ratio', 'ratio_low', 'ratio_high', 'probability_above_1']
+    >>> def model(treated, time):
+    ...     beta = numpyro.sample("beta", dist.Normal())
+    ...     numpyro.sample("time", dist.Exponential(jnp.exp(beta * treated)), obs=time)
+    >>> fit = nl.Fit({"beta": np.log([[0.4, 0.5, 0.6]])}, model=model, args=(1.0, 2.0))
+    >>> nl.hazard_ratios(fit, "beta").ratio.round(2).to_dict()
+    {'beta': 0.5}
     """
     import pandas as pd
 

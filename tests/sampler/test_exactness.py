@@ -14,7 +14,7 @@ import small_lark as small
 from scipy import stats
 
 import numpyro_levy as nl
-from numpyro_levy.mcmc import candidates, exchange, surrogate, sweep, walk, window
+from numpyro_levy.mcmc import candidates, exchange, seats, surrogate, sweep, walk, window
 from numpyro_levy.mcmc.settings import Settings
 
 pytestmark = pytest.mark.gpu
@@ -59,7 +59,7 @@ def zero_if_possible(term):
 
 
 FAULTS = {
-    "no count in a birth": ("exchanges", exchange, "log_birth_odds", zero_if_possible),
+    "no count in a birth": ("exchanges", seats, "log_birth_odds", zero_if_possible),
     "no density of informed births": ("exchanges", candidates.Births, "log_over_prior", zero),
     "no Jacobian of a log-scale step": ("plain walks", walk, "log_step_jacobian", zero),
     "no chance of the block": (
@@ -152,9 +152,7 @@ def test_posterior_matches_importance_sampling(mixture, likelihood, key):
     assert {kind for kind, count in accepted.items() if count > 50} == set(used), accepted
 
 
-@pytest.mark.parametrize(
-    "mixture", [grouped(name, name) for name in ("default", "small blocks in a surrogate")]
-)
+@pytest.mark.parametrize("mixture", EACH_MIXTURE)
 def test_ranks_are_calibrated(mixture, key, rng):
     replicates, names = 64, ("count", "mass", "f0", "f1", "f2")
     columns = [small.STATISTICS.index(name) for name in names]

@@ -4,6 +4,7 @@ A draw from the prior is an exact posterior draw for data simulated from it. Exa
 the mean of every statistic where it was, however slowly they mix.
 """
 
+from typing import NamedTuple
 from unittest import mock
 
 import jax
@@ -20,6 +21,7 @@ from test_exactness import scaled
 
 import numpyro_levy as nl
 from numpyro_levy.inference.execution import execute
+from numpyro_levy.inference.mass import Mass
 from numpyro_levy.inference.measures import compacted
 from numpyro_levy.inference.state import unpack
 from numpyro_levy.inputs.observations import bind
@@ -79,9 +81,19 @@ def statistics(run):
     return jnp.stack([*sums, run.log_terms("y").sum()])
 
 
-def change_over_sweeps(
-    model, key, exchange_factor, kinetic_factor, jacobian_factor, volume, energy_lost, switch
-):
+class Factors(NamedTuple):
+    """The first multiplies the number of exchanges, and each other one term of a ratio."""
+
+    exchange: float = 1.0
+    kinetic: float = 1.0
+    jacobian: float = 1.0
+    mass: float = 1.0
+    volume: float = 1.0
+    energy: float = 1.0
+    switch: float = 1.0
+
+
+def change_over_sweeps(model, key, factors):
     def draw(key):
         sites = handlers.trace(handlers.seed(model, key)).get_trace()
         return {name: site["value"] for name, site in sites.items() if site["type"] == "sample"}
@@ -114,15 +126,20 @@ def change_over_sweeps(
 
         def shifted_with_factor(*args):
             *moved, log_jacobian = shifted(*args)
-            return *moved, if_possible(jacobian_factor, log_jacobian)
+            return *moved, if_possible(factors.jacobian, log_jacobian)
 
         with (
-            times(kinetic_factor, hmc, "kinetic_energy"),
-            times(volume, collapsed, "log_volume"),
-            times(energy_lost, smooth, "energy_lost"),
-            mock.patch.object(Spares, "log_factor", lambda *args: if_possible(switch, odds(*args))),
+            times(factors.kinetic, hmc, "kinetic_energy"),
+            times(factors.mass, Mass, "log_count_odds"),
+            times(factors.volume, collapsed, "log_volume"),
+            times(factors.energy, smooth, "energy_lost"),
+            mock.patch.object(
+                Spares, "log_factor", lambda *args: if_possible(factors.switch, odds(*args))
+            ),
             mock.patch.object(refit, "shifted", shifted_with_factor),
-            mock.patch.object(sweep, "MOVES", (scaled(sweep.EXCHANGE, exchange_factor), sweep.HMC)),
+            mock.patch.object(
+                sweep, "MOVES", (scaled(sweep.EXCHANGE, factors.exchange), sweep.HMC)
+            ),
         ):
             moved = sampler.transition(bound, state)[0]
         return moved, statistics(execute(bound, free=unpack(state.z)))
@@ -136,15 +153,15 @@ def change_over_sweeps(
 )
 def test_sweeps_keep_the_posterior(model, key):
     @cached_jit
-    def replicate(keys, *factors):
-        one = deferring(lambda key: change_over_sweeps(model, key, *factors))
+    def replicate(keys, factors):
+        one = deferring(lambda key: change_over_sweeps(model, key, factors))
         return checked(*jax.lax.map(one, keys))
 
-    def verdicts(exchange=1.0, kinetic=1.0, jacobian=1.0, volume=1.0, energy=1.0, switch=1.0):
+    def verdicts(**factors):
         """The worst error and the accepted moves so far, after each batch of replicates."""
-        factors, batches = (exchange, kinetic, jacobian, volume, energy, switch), []
+        batches = []
         for keys in jax.random.split(key, REPLICATES).reshape(-1, BATCH):
-            batches.append(replicate(keys, *factors))
+            batches.append(replicate(keys, Factors(**factors)))
             changes, counts = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
             assert np.isfinite(changes).all()
             errors = np.abs(changes.mean(0)) / np.maximum(stats.sem(changes), 1e-6)
@@ -161,7 +178,7 @@ def test_sweeps_keep_the_posterior(model, key):
 
     if model is regression:  # exchanges would hide a term dropped from HMC
         assert not is_caught(exchange=0.0) and is_caught(exchange=0.0, kinetic=0.0)
-        assert is_caught(jacobian=0.0)
+        assert is_caught(jacobian=0.0) and is_caught(mass=0.0)
     if model is smooth_and_noise:
         assert is_caught(exchange=0.0, switch=0.0)
         assert is_caught(exchange=0.0, volume=0.0)
