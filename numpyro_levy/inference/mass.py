@@ -11,16 +11,16 @@ import jax.numpy as jnp
 from numpyro_levy.inference.execution import Run
 from numpyro_levy.inference.posterior import Posterior
 from numpyro_levy.measures.table import Table
-from numpyro_levy.models.function import function_at
+from numpyro_levy.models.function import MASS_SHAPE, function_at
 
 
 class Mass(NamedTuple):
-    """A site with an exponential prior, that multiplies a Lévy measure."""
+    """A site with a gamma prior, that multiplies a Lévy measure."""
 
     site: str
     value: jax.Array
     rate: jax.Array
-    """Given k atoms, it is Gamma(k + 1, `rate`)."""
+    """Given k atoms, it is Gamma(k + `MASS_SHAPE`, `rate`)."""
 
     @classmethod
     def of(cls, posterior: Posterior, run: Run, name: str) -> "Mass | None":
@@ -38,10 +38,10 @@ class Mass(NamedTuple):
         )
 
     def log_count_odds(self, count: jax.Array) -> jax.Array:
-        return jnp.log((count + 1) / (self.rate * self.value))
+        return jnp.log((count + MASS_SHAPE) / (self.rate * self.value))
 
     def redraw(self, key: jax.Array, table: Table) -> jax.Array:
         """As a sum of exponentials, which is far quicker to compile than a gamma sampler."""
-        terms = jax.random.exponential(key, (len(table.sign) + 1,))
-        total = terms.sum(where=jnp.arange(len(terms)) <= table.count)
-        return jnp.maximum(total, jnp.finfo(total.dtype).eps) / self.rate
+        terms = jax.random.exponential(key, (len(table.sign) + MASS_SHAPE,))
+        total = terms.sum(where=jnp.arange(len(terms)) < table.count + MASS_SHAPE)
+        return total / self.rate

@@ -16,7 +16,7 @@ from numpyro_levy.mcmc import hmc, smooth
 from numpyro_levy.mcmc.arithmetic import get_row, put_row, select
 from numpyro_levy.mcmc.library import with_some_of
 from numpyro_levy.mcmc.move import Tally
-from numpyro_levy.mcmc.rescale import pin_total
+from numpyro_levy.mcmc.rescale import best_multiple, pin_total
 from numpyro_levy.mcmc.settings import Settings
 from numpyro_levy.mcmc.sweep import KINDS, Plan, sweep
 from numpyro_levy.mcmc.target import Chain, compact
@@ -80,6 +80,8 @@ def update_measure(
         key, pin_key, library_key = jax.random.split(key, 3)
         if target.jumps.normalized:
             chain, target, reference = pin_total(pin_key, chain, target, reference, phase.power)
+        elif target.jumps.sign and not target.linked:
+            reference = best_multiple(reference, target)
         plan, beside = Plan.of(target, reference, log_step, Table.of(library), settings), None
         if gaussian and tuning.log_angle is not None:
             start = smooth.State(gaussian.draw(given.run.latent), tuning.log_angle)

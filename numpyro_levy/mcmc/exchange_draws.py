@@ -58,7 +58,9 @@ def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, 
     for_floor, for_repeats = common[-1]  # no exchange has the last row
     floor = refit.choose_floor(target, for_floor)
 
-    informed = (common[:, PLAIN] >= settings.plain_shares[jumps.sample is None]) & (floor < jnp.inf)
+    informed = (common[:, PLAIN] >= settings.plain_shares[not jumps.crosses_zero]) & (
+        floor < jnp.inf
+    )
     rates = jnp.asarray(settings.exchange_rates if jumps.sample else settings.fixed_size_rates)
     kinds = jnp.sum(own[..., KIND, None] >= jnp.cumsum(rates)[:-1], -1, dtype=jnp.int32)
     focus = jax.vmap(partial(Focus.draw, target))(for_focus)

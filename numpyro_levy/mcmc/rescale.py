@@ -1,22 +1,25 @@
-"""The total of a normalised measure, which no likelihood can see.
+"""Putting a chain and its reference on one scale.
 
-It wanders over its prior, while the informed moves need a reference table on the chain's own
-scale. So each sweep first moves the total under the prior alone, and then pins it with an
-auxiliary variable u ~ Gamma(k, rate=total). The sweep and its reference may depend on u.
+No likelihood can see the total of a normalised measure. It wanders over its prior, while the
+informed moves need a reference table on the chain's own scale. So each sweep first moves the total
+under the prior alone, and then pins it with an auxiliary variable u ~ Gamma(k, rate=total). The
+sweep and its reference may depend on u.
 """
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from numpyro_levy.mcmc.arithmetic import log_uniform
+from numpyro_levy.mcmc.arithmetic import get_row, log_uniform
 from numpyro_levy.mcmc.move import accept
 from numpyro_levy.mcmc.target import Chain, JumpPrior, Target, Terms, change_in
 from numpyro_levy.measures.table import Table
 
 PROPOSALS, STEPS = 4, (0.1, 5.0)
+LOG_FACTORS = np.linspace(-2.4, 2.4, 13, dtype=np.float32)
 
 
 def log_total(table: Table) -> Array:
@@ -52,6 +55,17 @@ def walk_log_factor(
 
     uniforms = jax.random.uniform(key, (proposals, 3))
     return jax.lax.scan(step, jnp.zeros(()), uniforms)[0]
+
+
+def best_multiple(reference: Chain, target: Target) -> Chain:
+    """The reference on the scale that the other sites, such as a rate's level, now ask for."""
+
+    def log_density(log_factor: Array) -> Array:
+        table, field, linked = scaled(reference, log_factor)
+        return sum(map(jnp.sum, target.log_terms(field, table, linked).values()), jnp.zeros(()))
+
+    densities = jax.lax.map(log_density, LOG_FACTORS) - LOG_FACTORS**2 / 8
+    return scaled(reference, get_row(LOG_FACTORS, jnp.nanargmax(densities)))
 
 
 def pin_total(

@@ -37,8 +37,8 @@ class Settings:
     focus_share: float = 0.5
     focus_radii: tuple[float, float] = (0.01, 0.4)
     """In prior spreads of the centre, beyond the span of the atom at the focus."""
-    plain_shares: tuple[float, float] = (0.05, 0.5)
-    """The share of exchanges that use no derivative; the second for a series of fixed size."""
+    plain_shares: tuple[float, float] = (0.05, 0.4)
+    """The share of exchanges that use no derivative; the second where weights cannot cross zero."""
     least_plain_weight: float = 0.05
     """The least chance that a new weight is proposed without the data."""
     clone_share: float = 0.5

@@ -25,6 +25,8 @@ from numpyro_levy.models.signature import Signature, through_params
 
 FUNCTION = "levy_function"
 """The key of a `RandomFunction` in the `infer` dict of its last sample site."""
+MASS_SHAPE = 3
+"""With a heavier tail, chains make long excursions among dozens of idle atoms."""
 KIND_CONCENTRATION, INPUT_CONCENTRATION = 4.0, 0.5
 """Sparse shares of the kernels would follow the kind of a few large atoms, and mix as slowly."""
 
@@ -93,7 +95,7 @@ class RandomFunction:
     def sample_mass(self, mean: float) -> jax.Array:
         self.has_own_mass = True
         with self.hyperpriors():
-            return numpyro.sample(self._site("mass"), dist.Exponential(1 / mean))  # type: ignore[return-value]
+            return numpyro.sample(self._site("mass"), dist.Gamma(MASS_SHAPE, MASS_SHAPE / mean))  # type: ignore[return-value]
 
     def default_marks(self, widths: Widths | None) -> Priors:
         def shares(count: int) -> Any:
