@@ -47,8 +47,8 @@ def intensity(
     Pass it to `point_pattern`, or use its `integral` as the mean of binned counts. The rate is
     count · level · (floor / area + Σ weight · Normal(x; centre, width)). With the name `"rate"`:
 
-    - The weights, `rate_atoms`, are a gamma measure whose mass, `rate_mass`, is exponential with
-      mean 4. `rate_count` is their number.
+    - The weights, `rate_atoms`, are a gamma measure whose mass, `rate_mass`, is gamma with
+      shape 3 and mean 4. `rate_count` is their number.
     - Centres are uniform on the window, widened by 5% on each side. Widths are log-uniform, and in
       the plane are multiplied and divided by an aspect that is LogNormal(0, 0.2).
     - The floor, `rate_floor`, is Exponential(1).

@@ -127,7 +127,6 @@ def test_a_full_table_ends_it_at_once(run):
         assert run(jax.random.key(0), 3.0, max_atoms=3).shape == (4, chains.CHUNK)
 
 
-@pytest.mark.integration
 def test_a_saved_fit_is_continued_both_ways(fit, plain_rjmcmc, tmp_path, key, monkeypatch):
     nl.save(fit, tmp_path / "fit.nc")
     loaded, length = nl.load(tmp_path / "fit.nc", model, 3.0), fit.shape[1]
