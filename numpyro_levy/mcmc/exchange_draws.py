@@ -40,7 +40,8 @@ class Draws(NamedTuple):
 def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, Array]:
     """A row for each exchange that there may be; how many there are; and the floor of refits."""
     settings, jumps, keys = target.settings, target.whole.jumps, jax.random.split(key, 3)
-    most, options = target.most_repeats(settings.exchanges_per_atom) + 1, settings.candidates + 1
+    per_atom = settings.exchanges_per_atom * (1 if jumps.crosses_zero else settings.bounded_effort)
+    most, options = target.most_repeats(per_atom) + 1, settings.candidates + 1
     shapes = (
         (PER_EXCHANGE,),
         (FOCUS_UNIFORMS,),
@@ -80,4 +81,4 @@ def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, 
         -jnp.log(-jnp.log(for_pairs + jnp.finfo(for_pairs.dtype).tiny)),
         common[:, ACCEPT],
     )
-    return draws, target.repeats(settings.exchanges_per_atom, for_repeats), floor
+    return draws, target.repeats(per_atom, for_repeats), floor

@@ -26,7 +26,9 @@ class Settings:
     most_linked: int = 48
 
     # Birth, death, walk and redraw
-    exchanges_per_atom: float = 3.5
+    exchanges_per_atom: float = 2.5
+    bounded_effort: float = 1.6
+    """The factor on those where weights cannot cross zero, since fewer pass."""
     candidates: int = 7
     """For each of an exchange's two seats."""
     exchange_rates: tuple[float, ...] = (0.6, 0.25, 0.15)
