@@ -52,7 +52,7 @@ class Inverse(NamedTuple):
 
 def own_entries(rows: Array, which: Array) -> Array:
     """For each seat, its option's entry."""
-    flat = rows.reshape(-1, *rows.shape[2:])
+    flat = rows.reshape(2 * rows.shape[1], *rows.shape[2:])
     return get_rows(flat, which + np.array([0, rows.shape[1]], np.int32))
 
 
@@ -132,7 +132,7 @@ class Projection(NamedTuple):
 
     def of_options(self, rows: Array, which: Array) -> Array:
         """From a row for each candidate, those of the two options."""
-        return own_entries(rows.reshape(2, self.options, -1), which)
+        return own_entries(rows.reshape(2, self.options, rows.shape[1]), which)
 
     def offer(
         self,

@@ -125,15 +125,15 @@ def of_atoms(form, fit):
 
 
 def peaks(form, folder):
-    def model(x, y):
+    def model(x, y, room=4):
         kernel = nl.kernels.Gaussian()
-        f = nl.lark("f", x, domain=form.domain, amplitude=1.0, kernel=kernel, max_atoms=4)
+        f = nl.lark("f", x, domain=form.domain, amplitude=1.0, kernel=kernel, max_atoms=room)
         numpyro.sample("y", dist.Normal(f), obs=y)
 
     data = form.times(), form.column(STATUS)
     nl.save(form.fit(model, *data), folder / "fit.nc")
     fit = nl.load(folder / "fit.nc", model, *data)
-    prior = nl.plots.prior(model, "f", jax.random.key(0), *data, num_draws=2)
+    prior = nl.plots.prior(model, "f", jax.random.key(0), *data, num_draws=2, room=64)
     return {
         **of_a_function(form, fit),
         **of_atoms(form, fit),

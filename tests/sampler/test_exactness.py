@@ -26,7 +26,7 @@ LIMIT = stats.t.isf(0.005 / 400 / 2, 31)
 LAYOUTS = {
     "whole": {"effort": 0.5},
     # Nodes admit atoms that they cannot resolve, so that the check has errors to correct.
-    "surrogate": {"long_data": 8, "nodes": (10, 10), "coarsest_cell": 20.0, "seats": 5},
+    "surrogate": {"long_data": 8, "nodes": (6, 6), "coarsest_cell": 40.0, "seats": 5},
 }
 
 

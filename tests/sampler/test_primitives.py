@@ -115,7 +115,7 @@ def change_over_sweeps(model, key, factors):
     )
 
     def advance(state, _):
-        shifted, odds = refit.shifted, Spares.log_factor
+        shifted, odds, count_odds = refit.shifted, Spares.log_factor, Mass.log_count_odds
 
         def if_possible(factor, term):
             return jnp.where(term > -jnp.inf, factor * term, -jnp.inf)
@@ -124,13 +124,17 @@ def change_over_sweeps(model, key, factors):
             term = getattr(module, name)
             return mock.patch.object(module, name, lambda *args: factor * term(*args))
 
+        def count_odds_with_factor(mass, count):
+            """On its rate alone: without the whole term, the sweep is an exact Gibbs sampler."""
+            return count_odds(mass._replace(rate=mass.rate**factors.mass), count)
+
         def shifted_with_factor(*args):
             *moved, log_jacobian = shifted(*args)
             return *moved, if_possible(factors.jacobian, log_jacobian)
 
         with (
             times(factors.kinetic, hmc, "kinetic_energy"),
-            times(factors.mass, Mass, "log_count_odds"),
+            mock.patch.object(Mass, "log_count_odds", count_odds_with_factor),
             times(factors.volume, collapsed, "log_volume"),
             times(factors.energy, smooth, "energy_lost"),
             mock.patch.object(
