@@ -65,7 +65,7 @@ def best_multiple(reference: Chain, target: Target) -> Chain:
         return sum(map(jnp.sum, target.log_terms(field, table, linked).values()), jnp.zeros(()))
 
     densities = jax.lax.map(log_density, LOG_FACTORS) - LOG_FACTORS**2 / 8
-    return scaled(reference, get_row(LOG_FACTORS, jnp.nanargmax(densities)))
+    return scaled(reference, get_row(jnp.asarray(LOG_FACTORS), jnp.nanargmax(densities)))
 
 
 def pin_total(
