@@ -184,6 +184,6 @@ def test_sweeps_keep_the_posterior(model, key):
         assert not is_caught(exchange=0.0) and is_caught(exchange=0.0, kinetic=0.0)
         assert is_caught(jacobian=0.0) and is_caught(mass=0.0)
     if model is smooth_and_noise:
-        assert is_caught(exchange=0.0, switch=0.0)
+        assert not is_caught(exchange=0.0) and is_caught(exchange=0.0, switch=0.0)
         assert is_caught(exchange=0.0, volume=0.0)
         assert is_caught(exchange=0.0, energy=0.0)
