@@ -162,6 +162,7 @@ class Conditional:
             differentiable,
             self.linked,
             line,
+            self.smooth.part if self.smooth else None,
         )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from numpyro_levy.inference.execution import Run, Values
+from numpyro_levy.inputs.columns import Numbers
 from numpyro_levy.mcmc.arithmetic import dot
-from numpyro_levy.mcmc.part import Draw, Part
+from numpyro_levy.mcmc.part import Basis, Draw, Part
 from numpyro_levy.mcmc.settings import Settings
 from numpyro_levy.models.smooth import Smooth
 
@@ -43,23 +44,27 @@ class GaussianPart:
             pairs = zip(priors, self._unravel(jnp.exp(logs)), strict=True)
             return logs.sum() + sum(prior.log_prob(value).sum() for prior, value in pairs)
 
-        basis, most = smooth.basis, max(settings.most_broad_values // count, 1)
-        broad = basis.broadest(min(settings.broad_terms, most))
+        basis = smooth.basis
+        broad, terms = basis.broadest(settings.broad_terms), np.arange(np.prod(basis.shape))
 
-        def columns(terms: np.ndarray) -> jax.Array:
-            values = basis.columns(terms, smooth.shares(call.points))
+        def columns(terms: np.ndarray, points: Numbers) -> jax.Array:
+            values = basis.columns(terms, smooth.shares(points))
             return jax.lax.optimization_barrier(jnp.asarray(values, float))
 
-        total, terms = partial(smooth.sum, points=call.points), np.arange(np.prod(basis.shape))
+        def basis_at(points: Numbers) -> Basis:
+            total = jax.jit(partial(smooth.sum, points=points))
+            return Basis(total, partial(columns, broad, points))
+
+        own = basis_at(call.points)
         if len(terms) * count < settings.dense_values:
-            total = partial(dot, b=columns(terms))
+            own = own._replace(sum=partial(dot, b=columns(terms, call.points)))
         self.part = Part(
             scales=jax.jit(lambda logs: smooth.scales(*self._unravel(jnp.exp(logs)))),
             log_prior=jax.jit(log_prior),
-            sum=jax.jit(total),
             turns=np.pi * np.minimum(np.tile(basis.orders[:, 0], basis.parts) / count, 1),
             broad=broad,
-            broad_columns=columns(broad),
+            basis=own,
+            basis_at=basis_at,
         )
 
     def draw(self, values: Values) -> Draw:

@@ -16,11 +16,12 @@ from numpyro_levy.mcmc import hmc, smooth
 from numpyro_levy.mcmc.arithmetic import get_row, put_row, select
 from numpyro_levy.mcmc.library import with_some_of
 from numpyro_levy.mcmc.move import Tally
+from numpyro_levy.mcmc.plan import Plan
 from numpyro_levy.mcmc.rescale import best_multiple, pin_total
 from numpyro_levy.mcmc.settings import Settings
-from numpyro_levy.mcmc.sweep import KINDS, Plan, sweep
+from numpyro_levy.mcmc.sweep import empty_tally, sweep
 from numpyro_levy.mcmc.target import Chain, compact
-from numpyro_levy.mcmc.warmup import FIRST_LOG_STEP, Phase, Tuning
+from numpyro_levy.mcmc.warmup import FIRST_LOG_STEP, Learnt, Phase, Tuning
 from numpyro_levy.measures.table import Table
 
 
@@ -55,7 +56,7 @@ def start_tuning(roles: Roles, values: Values, settings: Settings) -> dict[str, 
 
 
 def empty_tallies(roles: Roles) -> dict[str, Tally]:
-    return {n: Tally.empty(KINDS + smooth.KINDS * (n in roles.smooth)) for n in roles.tables}
+    return {name: empty_tally(name in roles.smooth) for name in roles.tables}
 
 
 def update_measure(
@@ -77,26 +78,23 @@ def update_measure(
         target, table = given.target(group, tables, fields), Table.of(reference_rows)
         reference = Chain(table, target.field(table), given.ravel(typical[1]))
         chain = Chain(Table.of(get_row(tables, group)), get_row(fields, group), linked)
+        learnt = Learnt(log_step, Table.of(library), tuning.log_angle)
+        if gaussian:
+            chain = chain._replace(draw=gaussian.draw(given.run.latent))
+            reference = reference._replace(draw=gaussian.draw(typical[1]))
+            learnt = learnt._replace(landings=jax.vmap(gaussian.draw)(tuning.linked)[0])
         key, pin_key, library_key = jax.random.split(key, 3)
         if target.jumps.normalized:
             chain, target, reference = pin_total(pin_key, chain, target, reference, phase.power)
         elif target.jumps.sign and not target.linked:
             reference = best_multiple(reference, target)
-        plan, beside = Plan.of(target, reference, log_step, Table.of(library), settings), None
-        if gaussian and tuning.log_angle is not None:
-            start = smooth.State(gaussian.draw(given.run.latent), tuning.log_angle)
-            part = gaussian.part, start, gaussian.draw(typical[1])
-            landings = jax.vmap(gaussian.draw)(tuning.linked).hyperparameters
-            beside, chain, tally = smooth.sweep_with_part(
-                key, *part, landings, chain, target, reference, plan, phase
-            )
-        else:
-            chain, tally, _ = sweep(key, chain, target, reference, plan, phase.warming)
+        plan = Plan.of(target, reference.table, learnt, phase, settings)
+        chain, tally = sweep(key, chain, target, reference, plan)
         adapted = hmc.adapted(log_step, tally.counts[hmc.KIND], settings.hmc_step_sizes, settings)
-        learnt = adapted, with_some_of(library_key, library, chain.table, phase.progress)
+        tuned = adapted, with_some_of(library_key, library, chain.table, phase.progress)
         rows = chain.table.array if target.jumps.sample else given.measure.sort(chain.table.array)
         state = put_row(tables, group, rows), put_row(fields, group, chain.field), chain.linked
-        return state, (select(phase.warming, learnt, (log_step, library)), tally, beside)
+        return state, (select(phase.warming, tuned, (log_step, library)), tally, chain.draw)
 
     state, keys = (
         (given.tables, given.fields, given.ravel(given.run.latent)),
@@ -112,11 +110,12 @@ def update_measure(
     values, fields = given.unpack(state[0], state[1], given.unravel(state[2]))
     if given.mass:
         values[given.mass.site] = given.mass.redraw(keys[-1], Table.of(state[0][0]))
-    log_angle = None
-    if gaussian:
-        draw, log_angle = results[2]
-        values |= gaussian.values(draw)
-        fields[gaussian.index] = gaussian.part.sum(draw.coefficients(gaussian.part))
+    log_angle = tuning.log_angle
+    if gaussian and log_angle is not None:
+        values |= gaussian.values(results[2])
+        fields[gaussian.index] = gaussian.part.values(results[2])
+        angle = hmc.adapted(log_angle, tally.counts[smooth.KIND], settings.smooth_angles, settings)
+        log_angle = jnp.where(phase.warming, angle, log_angle)
     return values, fields, Tuning(stored[0], stored[1], log_step, library, log_angle), tally
 
 

@@ -13,9 +13,10 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from numpyro_levy.mcmc import refit
-from numpyro_levy.mcmc.arithmetic import diagonal, dot, finite, log_normal_density
+from numpyro_levy.mcmc.arithmetic import diagonal, dot, finite, log_normal_density, put_slice
 from numpyro_levy.mcmc.block import BlockTarget
-from numpyro_levy.mcmc.part import PRIOR, Draw, Part, widths
+from numpyro_levy.mcmc.part import Draw, Part
+from numpyro_levy.mcmc.scene import PART_PRIOR
 from numpyro_levy.mcmc.spares import Spares
 from numpyro_levy.mcmc.target import Chain, Terms
 from numpyro_levy.measures.table import Table
@@ -25,6 +26,7 @@ class Point(NamedTuple):
     draw: Draw
     atoms: Table
     linked: Array
+    """These hold the broad terms, in place of `draw`."""
     terms: Terms
     """The log density of the hyperparameters and the atoms, given the places that are kept."""
 
@@ -71,7 +73,7 @@ class Collapsed(NamedTuple):
         values = jnp.where(is_own, departures, finite(linked / guide.linked_units))
         values = refit.coefficients(target, atoms) + jnp.pad(values, (len(atoms.sign), 0))
         scales = part.scales(start.hyperparameters)
-        at_start = dot(weighted, columns.T), values, pull, scales, widths(part, guide, scales)
+        at_start = dot(weighted, columns.T), values, pull, scales, guide.term_widths(scales)
         return cls(part, start, spares, target, floor, weighted, *at_start)
 
     def point(
@@ -85,9 +87,9 @@ class Collapsed(NamedTuple):
         atoms, linked, columns = self.spares.block
         seats, own = len(seated), len(linked) - len(part.broad)
         scales = part.scales(hyperparameters)
-        stretch = jnp.where(part.is_fine, widths(part, guide, scales) / self.widths, 1)
+        stretch = jnp.where(part.is_fine, guide.term_widths(scales) / self.widths, 1)
         shrink = (self.scales / scales)[part.broad]
-        change = part.sum(part.is_fine * start.terms * (scales * stretch - self.scales))
+        change = part.basis.sum(part.is_fine * start.terms * (scales * stretch - self.scales))
 
         # An atom too small to be refitted keeps its weight, and its seat.
         refitted = refit.refitted(target, atoms, self.floor)
@@ -111,7 +113,7 @@ class Collapsed(NamedTuple):
         log_rest = log_jacobian + log_volume(factor, stretch) + part.log_prior(hyperparameters)
         log_rest += jnp.where((moved.live == seated) & (free | seated), 0, -jnp.inf).sum()
         terms = target.log_terms(target.field(moved.weights, columns) + change, moved, shifted)
-        terms[PRIOR] = jnp.concatenate(
+        terms[PART_PRIOR] = jnp.concatenate(
             [
                 jnp.log(shrink) - broad**2 / 2,
                 refit.log_intensities(target, moved) + log_unseated,
@@ -119,5 +121,5 @@ class Collapsed(NamedTuple):
                 (log_rest + self.spares.log_factor(seated))[None],
             ]
         )
-        draw = Draw(hyperparameters, part.with_broad(start.terms * stretch, broad))
-        return Point(draw, moved, shifted, terms), place
+        draw = Draw(hyperparameters, start.terms * stretch)
+        return Point(draw, moved, put_slice(shifted, slice(own, len(linked)), broad), terms), place

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from numpyro_levy.mcmc.arithmetic import dot, finite
@@ -32,6 +33,11 @@ class Curvature(NamedTuple):
         bending = jnp.diff(tension, prepend=0, append=0)
         return self.mass * values - (self.line.unsort(bending) if self.line else bending)
 
+    def of_waves(self, turns: np.ndarray) -> Array:
+        """The squares under H of cosines that turn so far between neighbours."""
+        stiffness = 0 if self.stiffness is None else self.stiffness.sum()
+        return finite(self.mass.sum() + stiffness * (2 - 2 * np.cos(turns)))
+
     def norms(self, rows: Array) -> Array:
         """Each row's square under H. A CPU is far slower to sum `rows * times(rows)`."""
         squares = dot(rows**2, self.mass)
@@ -55,10 +61,16 @@ class Guide(NamedTuple):
     slope: Array
     curvature: Curvature
     """Both are the likelihood's, at the reference."""
+    term_precisions: Array
+    """What the data add to that of each term of a Gaussian part, if they are evenly spread."""
     linked_columns: Array
     linked_units: Array
     """0 for a value that is held still."""
     linked_precision: Array
+
+    def term_widths(self, scales: Array) -> Array:
+        """The posterior standard deviations of a Gaussian part's terms."""
+        return jax.lax.rsqrt(1 + (scales / self.unit) ** 2 * self.term_precisions)
 
 
 def prior_spread(prior: MarkPrior, draws: Array) -> Array:
@@ -83,7 +95,7 @@ def slopes_around(target: Target, reference: Chain, unit: Array, directions: Arr
 
     Differences need no second derivative, which many likelihoods lack.
     """
-    table, field, linked = reference
+    table, field, linked, _ = reference
     fields = field + NUDGE * unit * jnp.concatenate([jnp.zeros_like(field)[None], directions])
     slopes = unit * jax.lax.map(lambda field: target.slopes(field, table, linked)[1], fields)
     return finite(jnp.concatenate([slopes[:1], (slopes[0] - slopes[1:]) / NUDGE]))
@@ -120,18 +132,18 @@ def expansion_at(target: Target, reference: Chain, unit: Array) -> tuple[Array, 
 
 
 def guide_for(key: Array, target: Target, reference: Chain) -> Guide:
-    size_key, mark_key = jax.random.split(key, 2)
+    (size_key, mark_key), part = jax.random.split(key, 2), target.part
     unit, prior_size = typical_sizes(size_key, target, reference)
     marks = target.marks.sample(mark_key, (PRIOR_DRAWS,))
-    common = (unit, prior_size, marks, prior_spread(target.marks, marks))
     slope, curvature = expansion_at(target, reference, unit)
-    mass = curvature.mass
+    mass, of_terms = curvature.mass, curvature.of_waves(part.turns if part else np.zeros(0))
+    common = unit, prior_size, marks, prior_spread(target.marks, marks), slope, curvature, of_terms
     if target.linked is None:
         none = jnp.zeros(0)
-        return Guide(*common, slope, curvature, jnp.zeros((0, len(mass))), none, none)
+        return Guide(*common, jnp.zeros((0, len(mass))), none, none)
     columns = finite(target.linked.columns(reference))
     columns /= jnp.maximum(largest := jnp.abs(columns).max(1), jnp.finfo(mass.dtype).tiny)[:, None]
     scales = finite(jax.lax.rsqrt(dot(columns**2, mass / mass.sum())))
     units = finite(unit * scales / largest)
     precision = finite(units**2 * target.linked.precision)
-    return Guide(*common, slope, curvature, columns * scales[:, None], units, precision)
+    return Guide(*common, columns * scales[:, None], units, precision)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from numpyro_levy.mcmc.scene import Scene
 from numpyro_levy.mcmc.settings import Settings
-from numpyro_levy.mcmc.target import Geometry, Line, MarkPrior
+from numpyro_levy.mcmc.target import Geometry
 from numpyro_levy.mcmc.window import Window
-from numpyro_levy.measures.table import Table
 
 FLANK = 4.0
 """Nodes crowd within this many spans of an atom."""
@@ -32,18 +32,16 @@ class Nodes(NamedTuple):
 
 
 def place_nodes(
-    key: Array,
-    size: int,
-    line: Line,
-    prior: MarkPrior,
-    spread: Array,
-    window: Window,
-    reference: Table,
-    settings: Settings,
+    key: Array, size: int, scene: Scene, window: Window, evenly: Array, settings: Settings
 ) -> Nodes:
-    """Some evenly over the data, some over the window, and most at the reference's atoms in it."""
-    geometry, points, even = prior.geometry, line.points, size // 5
-    assert geometry is not None
+    """Some evenly over the data, some over the window, and most at the reference's atoms in it.
+
+    :param evenly: all over the data, as a Gaussian part needs them.
+    """
+    prior, line, spread = scene.target.marks, scene.target.line, scene.guide.spread
+    geometry, reference, even = prior.geometry, scene.reference.table, size // 5
+    assert geometry is not None and line is not None
+    points = line.points
     distances = jax.vmap(lambda mark: window.distance(prior, spread, mark))(reference.marks)
     near = reference.live & (distances <= window.radius)
     most = min(2 * settings.seats, len(distances))
@@ -69,9 +67,9 @@ def place_nodes(
     low, high = (jnp.clip(window.aim[0] + side * radius, points[0], points[-1]) for side in (-1, 1))
     shares = (np.arange(even) + uniforms[:2, None]) / even
     wanted = [points[0] + length * shares[0], low + (high - low) * shares[1], crowded]
-    indices = jnp.minimum(
-        jnp.searchsorted(points, jnp.sort(jnp.concatenate(wanted))), len(points) - 1
-    )
+    all_even = points[0] + length * (np.arange(size) + uniforms[0]) / size
+    ordered = jnp.where(evenly, all_even, jnp.sort(jnp.concatenate(wanted)))
+    indices = jnp.minimum(jnp.searchsorted(points, ordered), len(points) - 1)
     places = points[indices]
     following = points[jnp.minimum(jnp.searchsorted(points, places, side="right"), len(points) - 1)]
     ahead = jnp.append(places[1:], places[-1])

@@ -61,8 +61,8 @@ def best_multiple(reference: Chain, target: Target) -> Chain:
     """The reference on the scale that the other sites, such as a rate's level, now ask for."""
 
     def log_density(log_factor: Array) -> Array:
-        table, field, linked = scaled(reference, log_factor)
-        return sum(map(jnp.sum, target.log_terms(field, table, linked).values()), jnp.zeros(()))
+        terms = target.terms_at(scaled(reference, log_factor))
+        return sum(map(jnp.sum, terms.values()), jnp.zeros(()))
 
     densities = jax.lax.map(log_density, LOG_FACTORS) - LOG_FACTORS**2 / 8
     return scaled(reference, get_row(jnp.asarray(LOG_FACTORS), jnp.nanargmax(densities)))
@@ -76,7 +76,7 @@ def pin_total(
     moved = rescale(rescale_key, chain, target.jumps)
     # This change is zero, unless the model reads the site's raw array.
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves), moved, chain)
-    terms = jax.lax.map(lambda each: target.log_terms(each.field, each.table, each.linked), both)
+    terms = jax.lax.map(target.terms_at, both)
     change = change_in(*({name: its[i] for name, its in terms.items()} for i in (0, 1)))
     chain = accept(change, jax.random.uniform(check_key), moved, chain)[0]
     # With k observations, this cancels the total from a mixture's likelihood but for exp(-u·total).

@@ -79,15 +79,10 @@ class Settings:
     # The Gaussian part
     broad_terms: int = 24
     """So many of its terms are refitted with the weights."""
-    most_broad_values: int = 2**20
-    """On long data they are fewer, so that their columns hold at most this many values."""
     dense_values: int = 2**18
     """Where all its columns hold fewer values, a product with them is quicker than an FFT."""
     smooth_angles: tuple[float, float] = (0.01, 1.1)
     smooth_leapfrogs: int = 8
-    smooth_always_below: int = 4096
-    smooth_least_share: float = 0.08
-    """Its own moves pass over all the points, so on more points only some sweeps make them."""
     smooth_walks: int = 16
     smooth_walk_steps: tuple[float, float] = (0.25, 3.0)
     smooth_jump_share: float = 0.5

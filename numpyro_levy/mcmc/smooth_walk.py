@@ -25,19 +25,21 @@ from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.mcmc.collapsed import Collapsed, Point
 from numpyro_levy.mcmc.guide import Guide
 from numpyro_levy.mcmc.move import accept
-from numpyro_levy.mcmc.part import Draw, Part, widths
+from numpyro_levy.mcmc.part import Draw, Part
 from numpyro_levy.mcmc.settings import Settings
 from numpyro_levy.mcmc.spares import Spares
 from numpyro_levy.mcmc.target import Chain, change_in
+from numpyro_levy.mcmc.warmup import Learnt
 
-STEP, KIND, SWITCH, SEAT, LANDING, ACCEPT, PICKS = range(7)
+KIND = "smooth walk"
+STEP, JUMP, SWITCH, SEAT, LANDING, ACCEPT, PICKS = range(7)
 
 
 def step_shape(part: Part, guide: Guide, typical: Draw) -> Array:
     """A root of the inverse information about the hyperparameters, whose posterior is a ridge."""
     scales = part.scales(typical.hyperparameters)
     rates = jax.jacfwd(part.scales)(typical.hyperparameters).T / scales
-    known, identity = 1 - widths(part, guide, scales) ** 2, jnp.eye(len(rates))
+    known, identity = 1 - guide.term_widths(scales) ** 2, jnp.eye(len(rates))
     information = identity + finite(2 * dot(rates * known, rates.T))
     factor = jax.lax.linalg.cholesky(information, symmetrize_input=False)
     return solve_triangular(factor, identity, lower=True, trans=1)
@@ -62,24 +64,16 @@ def jumped(
 
 
 def walk(
-    key: Array,
-    draw: Draw,
-    part: Part,
-    block: Block,
-    target: BlockTarget,
-    reference: Chain,
-    typical: Draw,
-    landings: Array,
-    steps: Array,
+    key: Array, target: BlockTarget, reference: Chain, learnt: Learnt, draw: Draw, block: Block
 ) -> tuple[Draw, Block, Array]:
-    """Also returns the number of accepted steps.
+    """Also returns the numbers of steps proposed and accepted.
 
-    :param target: with the broad terms of `draw` linked.
-    :param landings: the hyperparameters of all the references.
+    :param target: with the broad terms of `draw` linked. The block holds their values.
     """
     settings, size, keys = target.settings, len(draw.hyperparameters), jax.random.split(key)
-    seats, own = len(block.atoms.sign), len(block.linked) - len(part.broad)
-    rows = settings.smooth_walks + 1
+    part, typical, landings = target.whole.part, reference.draw, learnt.landings
+    assert part is not None and typical is not None and landings is not None
+    seats, rows = len(block.atoms.sign), settings.smooth_walks + 1
     uniforms, noises = uniforms_and_normals(keys[0], rows + seats, PICKS + size, size)
     spares, shape = Spares.draw(keys[1], block, target), step_shape(part, target.guide, typical)
     floor = refit.choose_floor(target, uniforms[0, STEP])
@@ -89,7 +83,7 @@ def walk(
     def step(index: Array, carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
         (old, place, count), u, is_first = carry, get_row(uniforms, index), index == 0
         here, noise = old.draw.hyperparameters, get_row(noises, index)
-        is_jump = u[KIND] < settings.smooth_jump_share
+        is_jump = u[JUMP] < settings.smooth_jump_share
         landing, log_ratio = jumped(here, landings, u, noise, settings)
         there = jnp.where(is_jump, landing, stepped(here, shape, u, noise, settings))
         switches = ~is_first & (u[SWITCH] < jnp.where(is_jump, *settings.smooth_switch_shares))
@@ -104,8 +98,7 @@ def walk(
     place = jnp.pad(noises[rows:, 0], (0, len(linked)))
     blank = jax.eval_shape(collapsed.point, draw.hyperparameters, atoms.live, place, True)[0]
     start = jax.tree.map(jnp.zeros_like, blank)._replace(draw=draw, atoms=atoms)
-    end, _, count = jax.lax.fori_loop(0, steps + 1, step, (start, place, jnp.zeros(())))
+    end, _, count = jax.lax.fori_loop(0, rows, step, (start, place, jnp.zeros(())))
     # Where the stand-in fails, even the first point is NaN.
-    kept = Draw(draw.hyperparameters, part.with_broad(draw.terms, linked[own:])), atoms, linked
-    draw, atoms, linked = select(count > 0, end[:3], kept)
-    return draw, Block(atoms, linked[:own], columns), count
+    draw, atoms, linked = select(count > 0, end[:3], (draw, atoms, linked))
+    return draw, Block(atoms, linked, columns), jnp.stack([settings.smooth_walks, count])

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from numpyro_levy.mcmc.part import Draw, Part
 from numpyro_levy.measures.table import Table
 
 Terms = dict[str, Array]
@@ -117,14 +118,25 @@ class Target(NamedTuple):
     """Whether the terms have a gradient, and `column` a derivative."""
     linked: Linked | None = None
     line: Line | None = None
+    part: Part | None = None
+    """If there is one, the field that the terms take is the atoms' sum plus this."""
+
+    def function(self, chain: "Chain") -> Array:
+        if self.part is None or chain.draw is None:
+            return chain.field
+        return chain.field + self.part.values(chain.draw)
+
+    def terms_at(self, chain: "Chain") -> Terms:
+        return self.log_terms(self.function(chain), chain.table, chain.linked)
 
 
 class Chain(NamedTuple):
-    """A table with its live rows first, its field, and the linked values."""
+    """A table with its live rows first, its field, the linked values, and any Gaussian part."""
 
     table: Table
     field: Array
     linked: Array
+    draw: Draw | None = None
 
 
 def with_slopes(log_terms: Callable[[Array, Table, Array], Terms]) -> Callable:

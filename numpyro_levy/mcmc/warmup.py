@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from numpyro_levy.mcmc.settings import Settings
+from numpyro_levy.measures.table import Table
 
 FIRST_LOG_STEP = math.log(0.3)
 
@@ -22,6 +23,16 @@ class Tuning(NamedTuple):
     library: Array
     log_angle: Array | None
     """The step of a Gaussian part's HMC."""
+
+
+class Learnt(NamedTuple):
+    """What one table's sweep takes from the `Tuning`, besides its reference."""
+
+    log_step: Array
+    library: Table
+    log_angle: Array | None = None
+    landings: Array | None = None
+    """The hyperparameters of a Gaussian part at all the references."""
 
 
 class Phase(NamedTuple):
