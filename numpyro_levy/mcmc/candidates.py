@@ -179,12 +179,14 @@ def candidates(
         away = jnp.where(
             moving, share * walk.longest_steps(prior, spread, holder) * draws.noise[0], 0
         )
-        hidden = walk.followed(prior, holder, away)
+        # An atom with edges may keep either one in place as its width changes.
+        side = None if prior.smooth else jnp.round(2.6 * (draws.uniforms[0, CLONE] - 0.5))
+        hidden = walk.followed(prior, holder, away, side)
         sizes = share * walk.longest_steps(prior, spread, hidden)
         steps = jnp.where(is_holder, -away, jnp.where(moving, sizes * draws.noise, 0))
         # Each step may also jump by a period, as often forth as back.
         turns = jnp.round(1.4 * (draws.uniforms[:, PLACE, None] - 0.5))
-        marks = jax.vmap(partial(walk.followed, prior, hidden))(steps)
+        marks = jax.vmap(partial(walk.followed, prior, hidden, side=side))(steps)
         marks = jnp.where(is_holder, holder, marks + (turns[0] + turns) * prior.periods)
 
         def log_odds(mark: Array, step: Array) -> Array:

@@ -18,9 +18,10 @@ from numpyro_levy.mcmc.hmc import HMC
 from numpyro_levy.mcmc.move import Move, Tally, accept
 from numpyro_levy.mcmc.nodes import place_nodes
 from numpyro_levy.mcmc.plan import Plan
+from numpyro_levy.mcmc.scan import suspects
 from numpyro_levy.mcmc.scene import Scene
 from numpyro_levy.mcmc.split_merge import SPLIT_MERGE
-from numpyro_levy.mcmc.target import Chain, Target, Terms, change_in
+from numpyro_levy.mcmc.target import Chain, Target, Terms, change_in, compact
 
 MOVES: tuple[Move, ...] = (SPLIT_MERGE, EXCHANGE, HMC)
 KINDS = (*(kind for move in MOVES for kind in move.kinds), surrogate.KIND)
@@ -92,7 +93,11 @@ def surrogate_rounds(
     size = min(max(points // 16, settings.nodes[0]), settings.nodes[1])
     # The test costs a pass over all the points, so longer data get more moves for each.
     stages = len(moves) * math.ceil(math.sqrt(points / (32 * size)))
-    expansion = surrogate.expand(whole, line, chain.linked)
+    expansion, (key, scan_key) = surrogate.expand(whole, line, chain.linked), jax.random.split(key)
+    found = suspects(scan_key, expansion, line)
+    aims = compact(whole.reference.table.beside(found))
+    whole = whole._replace(reference=whole.reference._replace(table=aims))
+    plan = plan._replace(learnt=plan.learnt._replace(library=plan.learnt.library.beside(found)))
 
     def one_round(index: Array, state: tuple[Chain, Terms, Tally]) -> tuple[Chain, Terms, Tally]:
         (chain, terms, tally), keys = state, jax.random.split(jax.random.fold_in(key, index), 5)
@@ -125,8 +130,8 @@ def surrogate_rounds(
         moved_terms = target.terms_at(moved)
         gain = change_in(moved_terms, terms)
         # Early gains are so large that no surrogate gets them right, and warm-up need not be exact.
-        is_free = plan.phase.warming & (gain > 0)
-        log_ratio = jnp.where(is_free, 0, surrogate.log_check_ratio(gain, promised))
+        log_ratio = surrogate.log_check_ratio(gain, promised)
+        log_ratio += plan.phase.warming * jnp.maximum(gain, 0)
         (chain, terms), kept = accept(log_ratio, uniform, (moved, moved_terms), (chain, terms))
         counts = made.counts | {surrogate.KIND: jnp.stack([1.0, kept])}
         return chain, terms, tally.merge(Tally(counts, kept * made.peak))

@@ -43,10 +43,18 @@ def stepped(prior: MarkPrior, mark: Array, step: Array) -> Array:
     return jnp.where(prior.logarithmic, mark * jnp.exp(step), mark + step)
 
 
-def followed(prior: MarkPrior, mark: Array, step: Array) -> Array:
-    """A step, with the shift that the kernel asks for to keep its fit. `-step` undoes it."""
-    new = stepped(prior, mark, step)
-    return new if prior.geometry is None else prior.geometry.follow(mark, new)
+def followed(prior: MarkPrior, mark: Array, step: Array, side: Array | None = None) -> Array:
+    """A step, with the shift that the kernel asks for to keep its fit. `-step` undoes it.
+
+    :param side: the centre also shifts by this many times the change in the span.
+    """
+    new, geometry = stepped(prior, mark, step), prior.geometry
+    if geometry is None:
+        return new
+    if side is not None:
+        shift = side * (geometry.span(new) - geometry.span(mark))
+        new = with_centre(prior, new, new[geometry.centre] + shift)
+    return geometry.follow(mark, new)
 
 
 def log_step_jacobian(prior: MarkPrior, step: Array) -> Array:

@@ -38,6 +38,9 @@ class Table(NamedTuple):
     def weights(self) -> jax.Array:
         return jnp.where(self.live, self.sign * jnp.exp(self.log_size), 0)
 
+    def beside(self, other: "Table") -> "Table":
+        return Table.of(jnp.concatenate([self.array, other.array], -2))
+
     def rows(self, which: ArrayLike | slice) -> Self:
         """Of a table with no leading axes."""
         return type(self)(*(column[which] for column in self))
