@@ -81,7 +81,9 @@ def leave_unsampled(monkeypatch, trace_moves):
     def stay(self, model, state):
         if trace_moves:
             jax.eval_shape(partial(transition, self, model), state)
-        return state._replace(i=state.i + 1), {}
+        # ArviZ 1 refuses to estimate LOO from draws that are all alike.
+        nudged = {name: state.z[name] + 1e-3 for name in state.frozen}
+        return state._replace(i=state.i + 1, z=state.z | nudged), {}
 
     monkeypatch.setattr(nl.RJMCMC, "transition", stay)
 

@@ -129,7 +129,10 @@ def without_ties(x: np.ndarray) -> np.ndarray:
     x, order = x.copy(), np.argsort(x, kind="stable")
     for before, index in pairwise(order):
         if x[index] <= x[before]:
-            x[index] = x[before] + 1 if x.dtype.kind in "mM" else np.nextafter(x[before], np.inf)
+            if x.dtype.kind in "mM":
+                x[index] = x[before] + np.timedelta64(1, np.datetime_data(x.dtype))
+            else:
+                x[index] = np.nextafter(x[before], np.inf)
     return x
 
 
