@@ -20,6 +20,8 @@ from numpyro_levy.mcmc.settings import Settings
 from numpyro_levy.mcmc.target import Chain, Linked, Target, with_slopes
 from numpyro_levy.measures.field import sum_live_columns, sum_live_kernels
 from numpyro_levy.measures.table import Table
+from numpyro_levy.models.function import function_at
+from numpyro_levy.models.rate_priors import RandomRate
 
 FIELD, TABLE = " field", " table"
 NO_DERIVATIVE = (NotImplementedError, TypeError, ValueError)
@@ -52,8 +54,15 @@ class Conditional:
         self.smooth = None if index is None else GaussianPart(run, index, settings)
         """If there is one, the field of `target` is the whole function."""
         self.mass = Mass.of(posterior, run, name) if self.groups == 1 else None
+        self.has_level = isinstance(function_at(run.sites[name]), RandomRate)
         self.linked_sites: list[str] = []
         self.linked = self._find_linked(settings) if self.groups == len(self.calls) == 1 else None
+
+    @property
+    def positive_sites(self) -> list[str]:
+        """Those that the sweep moves too."""
+        sites = self.smooth.sites[:-1] if self.smooth else []
+        return [*sites, self.mass.site] if self.mass else sites
 
     def ravel(self, values: Values) -> jax.Array:
         return ravel_pytree([values[site] for site in self.linked_sites])[0].astype(float)

@@ -30,6 +30,8 @@ class Swept(NamedTuple):
     fields: Fields
     tuning: dict[str, Tuning]
     tallies: dict[str, Tally]
+    logs: Values
+    """Those of the positive sites that were moved with the atoms."""
 
 
 def compacted(array: jax.Array) -> jax.Array:
@@ -86,7 +88,7 @@ def update_measure(
         key, pin_key, library_key = jax.random.split(key, 3)
         if target.jumps.normalized:
             chain, target, reference = pin_total(pin_key, chain, target, reference, phase.power)
-        elif target.jumps.sign and not target.linked:
+        elif given.has_level and not target.linked:
             reference = best_multiple(reference, target)
         plan = Plan.of(target, reference.table, learnt, phase, settings)
         chain, tally = sweep(key, chain, target, reference, plan)
@@ -128,14 +130,15 @@ def update_measures(
     settings: Settings,
 ) -> Swept:
     """Sweep each measure in turn, from an execution with columns."""
-    values, fields, tuning, tallies = run.latent, run.fields, dict(tuning), {}
+    values, fields, tuning, tallies, logs = run.latent, run.fields, dict(tuning), {}, {}
     for index, name in enumerate(posterior.roles.tables):
         run = execute(posterior.model, values, fields, columns=True) if index else run
         given = Conditional(posterior, run, name, phase.power, settings)
         values, fields, tuning[name], tallies[name] = update_measure(
             jax.random.fold_in(key, index), given, tuning[name], phase, settings
         )
-    return Swept(values, fields, tuning, tallies)
+        logs |= {site: jnp.log(values[site]) for site in given.positive_sites}
+    return Swept(values, fields, tuning, tallies, logs)
 
 
 def full_tables(roles: Roles, values: Values, tallies: dict[str, Tally]) -> Failures:

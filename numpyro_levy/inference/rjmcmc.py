@@ -16,7 +16,6 @@ from numpyro_levy.inference import levels, ordinary
 from numpyro_levy.inference.allocation import Families, Updated
 from numpyro_levy.inference.compiling import compiler_options
 from numpyro_levy.inference.execution import Fields, Model, Run, Values, execute
-from numpyro_levy.inference.mass import Mass
 from numpyro_levy.inference.measures import (
     empty_tallies,
     full_tables,
@@ -171,18 +170,12 @@ class RJMCMC(MCMCKernel):
             posterior.roles,
             Phase.at(state.i, state.num_warmup, posterior.points, self.settings),
         )
-        values, fields, tuning, tallies = update_measures(
+        values, fields, tuning, tallies, logs = update_measures(
             atoms_key, posterior, run, state.tuning, phase, self.settings
         )
-        logs = {site: jnp.log(values[site]) for its in roles.smooth.values() for site in its[:-1]}
-        masses = (Mass.of(posterior, run, name) for name in roles.tables)
-        redrawn = {mass.site: jnp.log(values[mass.site]) for mass in masses if mass}
+        updated = Updated(values, fields, state.z | logs, tallies)
         values, fields, z, tallies = families.update(
-            atoms_key,
-            posterior,
-            Updated(values, fields, state.z | redrawn, tallies),
-            phase.power,
-            self.settings,
+            atoms_key, posterior, updated, phase.power, self.settings
         )
         state = state._replace(z=z)
         if roles.discrete:
@@ -195,14 +188,15 @@ class RJMCMC(MCMCKernel):
             state, z = self._update_continuous(
                 nuts_keys, state, posterior, values, fields, phase, shear
             )
-            values, fields = values | z | logs, posterior.unaffected(fields, roles.continuous)
+            values, fields = values | logs | z, posterior.unaffected(fields, roles.continuous)
             values, fields = levels.slide(slide_key, posterior, run, values, fields)
         elif tallies:
+            values = values | logs
             counts = jax.tree.leaves([tally.counts for tally in tallies.values()])
             proposed, accepted = jnp.stack(counts).sum(0)
             state = state._replace(accept_prob=accepted / jnp.maximum(proposed, 1))
         moves = {name: state.moves[name].merge(tally) for name, tally in tallies.items()}
-        moves, z = select(phase.warming, state.moves, moves), families.pack(values | logs, state.z)
+        moves, z = select(phase.warming, state.moves, moves), families.pack(values, state.z)
         return state._replace(i=state.i + 1, z=z, rng_key=key, tuning=tuning, moves=moves), fields
 
     def _update_continuous(

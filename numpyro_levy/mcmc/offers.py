@@ -24,6 +24,8 @@ from numpyro_levy.mcmc.arithmetic import (
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.measures.table import Table
 
+Pair = Array | tuple[Array, Array]
+
 
 def epsilon() -> float:
     return float(jnp.finfo(jnp.result_type(float)).eps)
@@ -60,6 +62,13 @@ def pair_entry(matrix: Array, which: Array) -> Array:
     return get_row(get_row(matrix, which[0]), which[1])
 
 
+def first_alone(pulls: Pair, precisions: Pair, coupling: Array) -> tuple[Array, Array]:
+    """The mean and precision of the first of two weights, with the second integrated out."""
+    slant = coupling / precisions[1]
+    precision = jnp.maximum(precisions[0] - slant * coupling, 1)
+    return (pulls[0] - slant * pulls[1]) / precision, precision
+
+
 class WeightLaw(NamedTuple):
     """The Gaussian conditional of two weights: that of the first, then of the second given it."""
 
@@ -69,11 +78,9 @@ class WeightLaw(NamedTuple):
 
     def given(self, first: Array, least_share: Array) -> tuple[Array, Array, Array]:
         """The means and scales, and the chances of a law that uses no data."""
-        (own, other), slant = self.pulls, self.coupling / self.precisions[1]
-        marginal = jnp.maximum(self.precisions[0] - slant * self.coupling, 1)
-        is_first = np.array([True, False])
-        variances = 1 / jnp.where(is_first, marginal, self.precisions)
-        means = variances * jnp.where(is_first, own - slant * other, other - self.coupling * first)
+        (mean, precision), is_first = first_alone(*self), np.array([True, False])
+        variances = 1 / jnp.where(is_first, precision, self.precisions)
+        means = jnp.where(is_first, mean, variances * (self.pulls - self.coupling * first))
         # The floor keeps rounding in the mean small beside the scale.
         scales = jnp.sqrt(variances + (1e3 * epsilon() * means) ** 2)
         return means, scales, jnp.maximum(variances, least_share)
@@ -152,12 +159,13 @@ class Projection(NamedTuple):
         held = self.of_options(self.plane, holders)
         pulls = finite(pulls + weights[0] * held[0] + weights[1] * held[1]).reshape(2, -1)
         alone = pulls / self.precisions
-        slants = self.couplings / self.precisions[1]
-        marginal = jnp.maximum(self.precisions[0, :, None] - slants * self.couplings, 1)
-        first = (pulls[0, :, None] - slants * pulls[1]) / marginal
+        precisions = self.precisions[0, :, None], self.precisions[1]
+        first, marginal = first_alone((pulls[0, :, None], pulls[1]), precisions, self.couplings)
         gains = first**2 * marginal + alone[1] * pulls[1]
         if signs is not None:
-            allowed = (first * signs[0] >= 0) & ((alone[1] - slants * first) * signs[1] >= 0)
+            allowed = (first * signs[0] >= 0) & (
+                (pulls[1] - self.couplings * first) * signs[1] >= 0
+            )
             single = jnp.where(alone * signs[:, None] < 0, 0, alone * pulls)
             gains = jnp.where(allowed, gains, jnp.maximum(single[0, :, None], single[1]))
         # Rounding must not decide among very strong atoms.

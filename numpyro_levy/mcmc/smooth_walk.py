@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from numpyro_levy.mcmc import refit
 from numpyro_levy.mcmc.arithmetic import (
@@ -24,6 +23,7 @@ from numpyro_levy.mcmc.arithmetic import (
 from numpyro_levy.mcmc.block import Block, BlockTarget
 from numpyro_levy.mcmc.collapsed import Collapsed, Point
 from numpyro_levy.mcmc.guide import Guide
+from numpyro_levy.mcmc.hmc import inverse_root
 from numpyro_levy.mcmc.move import accept
 from numpyro_levy.mcmc.part import Draw, Part
 from numpyro_levy.mcmc.settings import Settings
@@ -39,10 +39,8 @@ def step_shape(part: Part, guide: Guide, typical: Draw) -> Array:
     """A root of the inverse information about the hyperparameters, whose posterior is a ridge."""
     scales = part.scales(typical.hyperparameters)
     rates = jax.jacfwd(part.scales)(typical.hyperparameters).T / scales
-    known, identity = 1 - guide.term_widths(scales) ** 2, jnp.eye(len(rates))
-    information = identity + finite(2 * dot(rates * known, rates.T))
-    factor = jax.lax.linalg.cholesky(information, symmetrize_input=False)
-    return solve_triangular(factor, identity, lower=True, trans=1)
+    information = finite(2 * dot(rates * (1 - guide.term_widths(scales) ** 2), rates.T))
+    return inverse_root(information, jnp.ones(len(rates)), jnp.ones(len(rates), bool))
 
 
 def stepped(old: Array, shape: Array, u: Array, noise: Array, settings: Settings) -> Array:

@@ -35,12 +35,9 @@ class Hazard(RandomRate):
     kinds = ("hazard", "cumulative_hazard", "survival")
     typical_mass = 2.0
     level_spread = 3.0
+    level_follows_mass = False  # so wide a prior need not, and the moves integrate the mass out
     room = 128
     is_given_a_kernel = False
-
-    def typical_log_level(self, mass: jax.Array) -> Numbers:
-        """So wide a prior need not follow the mass, which the moves can then integrate out."""
-        return super().typical_log_level(jnp.asarray(self.typical_mass))
 
     def curve(self, kind: str, points: Numbers) -> jax.Array:
         if kind == "hazard":

@@ -31,6 +31,7 @@ class RandomRate(RandomFunction):
     )
     typical_mass: float
     level_spread: float
+    level_follows_mass = True
     room: int
     domain: Domain
     kernel: Kernel
@@ -62,7 +63,8 @@ class RandomRate(RandomFunction):
             room, marks = atom_count("max_atoms", max_atoms, self.room), self.default_marks(ends)
             mass = self.sample_mass(self.typical_mass)
             measure = GammaMeasure(mass, cutoff=cutoff, marks=marks, max_atoms=room)
-            log_level = self.typical_log_level(mass)
+            # This offsets the size of the measure and of the floor.
+            log_level = -jnp.log1p(mass if self.level_follows_mass else self.typical_mass)
         else:
             replaced = {"cutoff": cutoff, "max_atoms": max_atoms}
             measure = given_measure(measure, lambda: self.default_marks(ends), widths, **replaced)
@@ -76,10 +78,6 @@ class RandomRate(RandomFunction):
             self.floor = self.sample("floor", dist.Exponential(1.0))
         self.sample_atoms(measure)
         self.record("count", self.atoms.count)
-
-    def typical_log_level(self, mass: jax.Array) -> Numbers:
-        """It offsets the size of the measure and of the floor."""
-        return -jnp.log1p(mass)
 
     def sample_level(self, log_median: Numbers) -> None:
         self._level_prior = dist.Normal(log_median, self.level_spread)
