@@ -41,7 +41,8 @@ class Scene(NamedTuple):
             by_linked = jnp.concatenate([by_own, scales * dot(columns, by_field) - broad])
             return {**terms, PART_PRIOR: -(broad**2) / 2}, by_field, by_linked
 
-        units = finite(guide.unit / scales)
+        # A refit with no curvature would follow the prior alone, and never pass.
+        units = finite(guide.unit / scales) * (guide.curvature.mass.sum() > 0)
         scene = Scene(
             target._replace(log_terms=log_terms, slopes=slopes),
             guide._replace(

@@ -25,7 +25,8 @@ from numpyro_levy.inference.mass import Mass
 from numpyro_levy.inference.measures import compacted
 from numpyro_levy.inference.state import unpack
 from numpyro_levy.inputs.observations import bind
-from numpyro_levy.mcmc import collapsed, hmc, refit, smooth, sweep
+from numpyro_levy.mcmc import collapsed, hmc, refit, smooth, surrogate, sweep
+from numpyro_levy.mcmc.settings import Settings
 from numpyro_levy.mcmc.spares import Spares
 from numpyro_levy.measures.table import Table
 
@@ -48,6 +49,18 @@ def smooth_and_noise(y=None):
     level = numpyro.sample("level", dist.Normal())
     f = nl.lark("f", X, domain=(0, 1), amplitude=1.0, widths=(0.02, 0.5), max_atoms=64)
     numpyro.sample("y", nl.noise("noise", level + f, X, domain=(0, 1), scale=0.1), obs=y)
+
+
+def long_data(y=None):
+    """Boxes walk by one edge, and bumps in the residuals guide the births."""
+    level, kernel = numpyro.sample("level", dist.Normal()), nl.kernels.Box()
+    options = {"widths": (0.02, 0.5), "max_atoms": 64, "smooth": True}
+    f = nl.lark("f", X, domain=(0, 1), amplitude=1.0, kernel=kernel, **options)
+    numpyro.sample("y", dist.Normal(level + f, 0.3), obs=y)
+
+
+# Nodes admit atoms that they cannot resolve, so that the check has errors to correct.
+SETTINGS = {long_data: Settings(long_data=8, nodes=(15, 15), coarsest_cell=40.0)}
 
 
 def many_inputs(y=None):
@@ -91,6 +104,7 @@ class Factors(NamedTuple):
     volume: float = 1.0
     energy: float = 1.0
     switch: float = 1.0
+    check: float = 1.0
 
 
 def change_over_sweeps(model, key, factors):
@@ -104,6 +118,7 @@ def change_over_sweeps(model, key, factors):
     bound, atoms = bind(model, (truth.pop("y"),), {}), truth.pop("f_atoms")
     z = unconstrain_fn(handlers.condition(bound, {"f_atoms": atoms}), (), {}, truth)
     sampler = nl.RJMCMC(model, step_size=0.1, max_tree_depth=3)
+    sampler.settings = SETTINGS.get(model, sampler.settings)
     state = sampler.start(bound, 0, key, z | {"f_atoms": atoms})[0]
 
     # What a warm-up would leave must not depend on the start.
@@ -136,6 +151,7 @@ def change_over_sweeps(model, key, factors):
             times(factors.kinetic, hmc, "kinetic_energy"),
             mock.patch.object(Mass, "log_count_odds", count_odds_with_factor),
             times(factors.volume, collapsed, "log_volume"),
+            times(factors.check, surrogate, "log_check_ratio"),
             times(factors.energy, smooth, "energy_lost"),
             mock.patch.object(
                 Spares, "log_factor", lambda *args: if_possible(factors.switch, odds(*args))
@@ -153,7 +169,7 @@ def change_over_sweeps(model, key, factors):
 
 
 @pytest.mark.parametrize(
-    "model", [regression, smooth_and_noise, many_inputs, survival, binned_events]
+    "model", [regression, smooth_and_noise, long_data, many_inputs, survival, binned_events]
 )
 def test_sweeps_keep_the_posterior(model, key):
     @cached_jit
@@ -183,6 +199,8 @@ def test_sweeps_keep_the_posterior(model, key):
     if model is regression:  # exchanges would hide a term dropped from HMC
         assert not is_caught(exchange=0.0) and is_caught(exchange=0.0, kinetic=0.0)
         assert is_caught(jacobian=0.0) and is_caught(mass=0.0)
+    if model is long_data:
+        assert accepted["smooth walk"] > REPLICATES and is_caught(exchange=0.0, check=0.0)
     if model is smooth_and_noise:
         assert not is_caught(exchange=0.0) and is_caught(exchange=0.0, switch=0.0)
         assert is_caught(exchange=0.0, volume=0.0)
