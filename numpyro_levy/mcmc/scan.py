@@ -10,9 +10,12 @@ from jax import Array
 from numpyro_levy.mcmc.arithmetic import finite, put_slice
 from numpyro_levy.mcmc.surrogate import Expansion
 from numpyro_levy.mcmc.target import Line
+from numpyro_levy.mcmc.walk import with_centre
 from numpyro_levy.measures.table import Table
 
-SUSPECTS, SHORTEST, FEWEST_CELLS, LOG_PROMINENCE = 6, 2, 64, 3.0
+SUSPECTS, SHORTEST, FEWEST_CELLS = 6, 2, 64
+LOG_PROMINENCE = 3.0
+"""Suspects count as this much larger than typical atoms, so that blocks borrow them."""
 
 
 def squared_scores(sums: Array, cell: int) -> Array:
@@ -23,14 +26,15 @@ def squared_scores(sums: Array, cell: int) -> Array:
     return finite(contrast**2 / variance)
 
 
-def suspects(key: Array, expansion: Expansion, line: Line) -> Table:
+def suspects(key: Array, expansion: Expansion, line: Line, power: Array) -> Table:
     """Marks from the prior, with the places and widths of some bumps that noise cannot explain."""
     (target, guide, _), points = expansion.scene, len(line.points)
     prior, scales = target.marks, max(int(math.log2(points / (SHORTEST * FEWEST_CELLS))), 1)
-    assert prior.geometry is not None
     cells = SHORTEST * 2 ** np.arange(scales)
     scores = [squared_scores(expansion.sums, cell) for cell in cells]
-    ends = jnp.cumsum(jnp.maximum(jnp.concatenate(scores) - 2 * math.log(points / cells[0]), 0))
+    # The likelihood's power scales the scores, and so the largest that noise would give.
+    least = power * 2 * math.log(points / SHORTEST)
+    ends = jnp.cumsum(jnp.maximum(jnp.concatenate(scores) - least, 0))
     chosen = jnp.searchsorted(ends, ends[-1] * jax.random.uniform(key, (SUSPECTS,)))
     firsts = np.cumsum([0, *map(len, scores[:-1])])
     scale = jnp.sum(chosen[:, None] >= firsts[1:], 1)
@@ -38,7 +42,7 @@ def suspects(key: Array, expansion: Expansion, line: Line) -> Table:
     low, high = line.points[(place + 1) * cell], line.points[(place + 2) * cell]
 
     def placed(mark: Array, centre: Array, width: Array) -> Array:
-        mark = put_slice(mark, prior.geometry.centre, centre[None])  # type: ignore[union-attr]
+        mark = with_centre(prior, mark, centre[None])
         return mark if prior.widths is None else put_slice(mark, prior.widths, width[None])
 
     marks = jax.vmap(placed)(guide.marks[:SUSPECTS], (low + high) / 2, (high - low) / 2)

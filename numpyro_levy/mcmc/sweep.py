@@ -94,7 +94,7 @@ def surrogate_rounds(
     # The test costs a pass over all the points, so longer data get more moves for each.
     stages = len(moves) * math.ceil(math.sqrt(points / (32 * size)))
     expansion, (key, scan_key) = surrogate.expand(whole, line, chain.linked), jax.random.split(key)
-    found = suspects(scan_key, expansion, line)
+    found = suspects(scan_key, expansion, line, plan.phase.power)
     aims = compact(whole.reference.table.beside(found))
     whole = whole._replace(reference=whole.reference._replace(table=aims))
     plan = plan._replace(learnt=plan.learnt._replace(library=plan.learnt.library.beside(found)))
