@@ -39,7 +39,7 @@ def weight_scatter(target: BlockTarget, tether: Array, values: Array) -> Array:
 
 
 def choose_members(
-    target: BlockTarget, live: Array, marks: Array, uniforms: Array
+    target: BlockTarget, live: Array, values: Array, marks: Array, uniforms: Array
 ) -> tuple[Array, Array]:
     """The seats of a few atoms near a random place, and which of them count. Those come first."""
     geometry, distances = target.whole.marks.geometry, uniforms[SEATS:]
@@ -49,6 +49,8 @@ def choose_members(
         place = get_row(target.borrowed.marks, pick(target.borrowed.live, uniforms[PLACE]))
         gaps = jnp.abs(marks - place)[:, geometry.centre] / spans
         distances = (1 + gaps.max(1)) * (1 + distances)
+    if not target.whole.jumps.crosses_zero:  # a mixture's idle atoms outnumber those with data
+        distances *= 1 + (target.settings.hmc_idle_below * jnp.exp(-jnp.maximum(values, -20))) ** 2
     most = min(target.settings.hmc_atoms, len(live))
     scores, seats = jax.lax.top_k(jnp.where(live, -distances, -jnp.inf), most)
     return jnp.where(scores > -jnp.inf, seats, jnp.argmax(live)), scores > -jnp.inf
@@ -81,7 +83,7 @@ class Copies(NamedTuple):
         away = mark_scatter(target, tether, atoms.marks) * noise[:, 1:]
         away = jnp.where(prior.walkable, away, 0)
         marks = jax.vmap(lambda mark, step: walk.followed(prior, mark, step))(atoms.marks, away)
-        seats, present = choose_members(target, atoms.live, marks, uniforms)
+        seats, present = choose_members(target, atoms.live, value_copies, marks, uniforms)
         units = mark_scatter(target, tether, marks[seats])
         steps = (-away[seats] / units)[:, prior.walkable]
         return cls(

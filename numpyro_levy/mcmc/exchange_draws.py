@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from numpyro_levy.mcmc import refit
+from numpyro_levy.mcmc import refit, split_merge
 from numpyro_levy.mcmc.arithmetic import uniforms_and_normals
 from numpyro_levy.mcmc.block import BlockTarget
 from numpyro_levy.mcmc.candidates import BORN, OWN_UNIFORMS, PICKS, WALKED, Randomness
@@ -41,6 +41,8 @@ def draw_all(key: Array, target: BlockTarget, size: int) -> tuple[Draws, Array, 
     """A row for each exchange that there may be; how many there are; and the floor of refits."""
     settings, jumps, keys = target.settings, target.whole.jumps, jax.random.split(key, 3)
     per_atom = settings.exchanges_per_atom * (1 if jumps.crosses_zero else settings.bounded_effort)
+    if split_merge.suits(target.whole, settings):
+        per_atom *= settings.exchanges_beside_splits
     most, options = target.most_repeats(per_atom) + 1, settings.candidates + 1
     shapes = (
         (PER_EXCHANGE,),

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from numpyro_levy.mcmc import split_merge
 from numpyro_levy.mcmc.arithmetic import (
     cross,
     diagonal,
@@ -191,7 +192,9 @@ def trajectory(
 def step(key: Array, block: Block, target: BlockTarget) -> tuple[Block, Tally]:
     settings, prior, (seats, size) = target.settings, target.whole.marks, block.atoms.marks.shape
     dimension = len(block.columns) + min(settings.hmc_atoms, seats) * prior.walkable.sum()
-    most = target.most_repeats(settings.hmc_per_atom)
+    has_splits = split_merge.suits(target.whole, settings)
+    per_atom = settings.hmc_per_atom * (settings.hmc_beside_splits if has_splits else 1)
+    most = target.most_repeats(per_atom)
     uniforms, noises = uniforms_and_normals(
         key, most + 1, COPIES + SEATS + seats, seats * (1 + size) + dimension
     )
@@ -202,7 +205,7 @@ def step(key: Array, block: Block, target: BlockTarget) -> tuple[Block, Tally]:
         )
         return block, carry[1] + counts
 
-    repeats = target.repeats(settings.hmc_per_atom, uniforms[-1, 0])
+    repeats = target.repeats(per_atom, uniforms[-1, 0])
     block, counts = jax.lax.fori_loop(0, repeats, once_more, (block, jnp.zeros(2)))
     return block, Tally({KIND: counts}, block.atoms.count)
 

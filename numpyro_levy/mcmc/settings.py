@@ -61,6 +61,8 @@ class Settings:
     # Hamiltonian Monte Carlo
     hmc_per_atom: float = 0.15
     hmc_atoms: int = 6
+    hmc_idle_below: float = 0.1
+    """Where weights cannot cross zero, atoms below this many typical ones are seldom among them."""
     hmc_steps: tuple[int, int] = (3, 2)
     """Leapfrog steps: the first number, and the second for each atom whose marks move."""
     short_data: int = 400
@@ -91,9 +93,10 @@ class Settings:
     """Of the jumps and of the steps, those that come with a birth or a death."""
 
     # Split and merge
-    splits_per_atom: float = 6.0
-    beside_splits: float = 0.15
-    """The factor on the other moves of a measure that has splits."""
+    splits_per_atom: float = 8.0
+    exchanges_beside_splits: float = 0.04
+    hmc_beside_splits: float = 0.3
+    """The factors on the other moves of a measure that has splits."""
     split_walk_share: float = 0.5
     matched_share: float = 0.6
     """In the other splits the first atom keeps its mark, as it must if the two lie far apart."""

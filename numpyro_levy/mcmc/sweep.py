@@ -34,9 +34,6 @@ def empty_tally(has_part: bool) -> Tally:
 def make(
     move: Move, target: BlockTarget, key: Array, block: Block, tally: Tally
 ) -> tuple[Block, Tally]:
-    if move is not SPLIT_MERGE and SPLIT_MERGE.suits(target.whole, target.settings):
-        share = target.settings.beside_splits
-        target = target._replace(work=share * target.work, most_work=share * target.most_work)
     block, made = move.step(key, block, target)
     return block, tally.merge(made._replace(peak=made.peak + target.rest.size))
 
