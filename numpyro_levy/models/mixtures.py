@@ -69,9 +69,12 @@ class TiltedNormal(dist.Distribution):
         return self.centre + (self._factor() * noise[..., None, :]).sum(-1)
 
     def log_prob(self, value: Any) -> jax.Array:
-        z = (value - self.centre) / self.width
-        noise = (self._whitening() * z[..., None, :]).sum(-1)
-        return -(0.5 * noise**2 + jnp.log(self.width) + 0.5 * np.log(2 * np.pi)).sum(-1)
+        # The sums are spelt out, since a CPU's reductions over a short axis are slow.
+        size, tilts = len(self.centre), iter(self.tilt)
+        z = [(value[..., i] - self.centre[i]) / self.width[i] for i in range(size)]
+        noise = (z[i] - sum(next(tilts) * earlier for earlier in z[:i]) for i in range(size))
+        squares = sum(each**2 for each in noise)
+        return -0.5 * (squares + size * np.log(2 * np.pi)) - jnp.log(self.width).sum()
 
 
 def normal_component(mark: dict[str, jax.Array]) -> dist.Distribution:
