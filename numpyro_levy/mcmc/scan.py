@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array
 
 from numpyro_levy.mcmc.arithmetic import finite, put_slice
+from numpyro_levy.mcmc.plan import Plan
+from numpyro_levy.mcmc.scene import Scene
 from numpyro_levy.mcmc.surrogate import Expansion
-from numpyro_levy.mcmc.target import Line
+from numpyro_levy.mcmc.target import Line, compact
 from numpyro_levy.mcmc.walk import with_centre
 from numpyro_levy.measures.table import Table
 
@@ -48,3 +50,10 @@ def suspects(key: Array, expansion: Expansion, line: Line, power: Array) -> Tabl
     marks = jax.vmap(placed)(guide.marks[:SUSPECTS], (low + high) / 2, (high - low) / 2)
     found = (ends[-1] > 0) & (high > low)
     return Table(1.0 * found, jnp.full(SUSPECTS, jnp.log(guide.unit) + LOG_PROMINENCE), marks)
+
+
+def aimed_at(found: Table, scene: Scene, plan: Plan) -> tuple[Scene, Plan]:
+    """These atoms join the reference's, which draw nodes and windows, and the library's."""
+    reference = scene.reference._replace(table=compact(scene.reference.table.beside(found)))
+    learnt = plan.learnt._replace(library=plan.learnt.library.beside(found))
+    return scene._replace(reference=reference), plan._replace(learnt=learnt)

@@ -18,10 +18,10 @@ from numpyro_levy.mcmc.hmc import HMC
 from numpyro_levy.mcmc.move import Move, Tally, accept
 from numpyro_levy.mcmc.nodes import place_nodes
 from numpyro_levy.mcmc.plan import Plan
-from numpyro_levy.mcmc.scan import suspects
+from numpyro_levy.mcmc.scan import aimed_at, suspects
 from numpyro_levy.mcmc.scene import Scene
 from numpyro_levy.mcmc.split_merge import SPLIT_MERGE
-from numpyro_levy.mcmc.target import Chain, Target, Terms, change_in, compact
+from numpyro_levy.mcmc.target import Chain, Target, Terms, change_in
 
 MOVES: tuple[Move, ...] = (SPLIT_MERGE, EXCHANGE, HMC)
 KINDS = (*(kind for move in MOVES for kind in move.kinds), surrogate.KIND)
@@ -66,9 +66,8 @@ def exact_rounds(
     def one_round(index: Array, state: tuple[Chain, Tally]) -> tuple[Chain, Tally]:
         (scene, chain), tally = whole.link(state[0]), state[1]
         keys = jax.random.split(jax.random.fold_in(key, index), 3 + len(moves))
-        block, local = plan.open(
-            keys[1], scene, chain, *plan.window(keys[0], scene, chain.table, 1)
-        )
+        window, inside = plan.window(keys[0], scene, chain.table, 1)
+        block, local = plan.open(keys[1], scene, chain, window, inside)
         for move, move_key in zip(moves, keys[3:], strict=True):
             block, tally = make(move, local, move_key, block, tally)
         chain, made = end_round(keys[2], scene, chain, block, local, plan, index == plan.rounds - 1)
@@ -91,10 +90,7 @@ def surrogate_rounds(
     # The test costs a pass over all the points, so longer data get more moves for each.
     stages = len(moves) * math.ceil(math.sqrt(points / (32 * size)))
     expansion, (key, scan_key) = surrogate.expand(whole, line, chain.linked), jax.random.split(key)
-    found = suspects(scan_key, expansion, line, plan.phase.power)
-    aims = compact(whole.reference.table.beside(found))
-    whole = whole._replace(reference=whole.reference._replace(table=aims))
-    plan = plan._replace(learnt=plan.learnt._replace(library=plan.learnt.library.beside(found)))
+    whole, plan = aimed_at(suspects(scan_key, expansion, line, plan.phase.power), whole, plan)
 
     def one_round(index: Array, state: tuple[Chain, Terms, Tally]) -> tuple[Chain, Terms, Tally]:
         (chain, terms, tally), keys = state, jax.random.split(jax.random.fold_in(key, index), 5)
@@ -102,10 +98,8 @@ def surrogate_rounds(
         is_parts = index == plan.rounds
         nodes = place_nodes(keys[1], size, whole, window, is_parts, settings)
         stand_in = surrogate.on_nodes(expansion, line, nodes)
-        (scene, linked), resolves = (
-            stand_in.link(chain),
-            partial(nodes.resolves, geometry, settings),
-        )
+        scene, linked = stand_in.link(chain)
+        resolves = partial(nodes.resolves, geometry, settings)
         before, local = plan.open(keys[2], scene, linked, window, inside, resolves)
         start, direction, uniform = jax.random.uniform(keys[3], (3,))
 
@@ -126,8 +120,8 @@ def surrogate_rounds(
         moved, made = after._replace(field=target.field(after.table)), made.merge(walked)
         moved_terms = target.terms_at(moved)
         gain = change_in(moved_terms, terms)
-        # Early gains are so large that no surrogate gets them right, and warm-up need not be exact.
         log_ratio = surrogate.log_check_ratio(gain, promised)
+        # Early gains are so large that no surrogate gets them right, and warm-up need not be exact.
         log_ratio += plan.phase.warming * jnp.maximum(gain, 0)
         (chain, terms), kept = accept(log_ratio, uniform, (moved, moved_terms), (chain, terms))
         counts = made.counts | {surrogate.KIND: jnp.stack([1.0, kept])}
