@@ -77,7 +77,7 @@ class JumpGibbs(MCMCKernel):
         posterior = Posterior(model, run, given=model_kwargs.get(GIBBS_SITES_KWARG, ()))
         key, own_key = jax.random.split(state.rng_key)
         phase = Phase.at(state.i, state.num_warmup, posterior.points, self.settings)
-        z, _, tuning, tallies = update_measures(
+        z, _, tuning, tallies, _ = update_measures(
             own_key, posterior, run, state.tuning, phase, self.settings
         )
         for message, full in full_tables(posterior.roles, z, tallies).items():

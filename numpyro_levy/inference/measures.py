@@ -130,7 +130,8 @@ def update_measures(
     settings: Settings,
 ) -> Swept:
     """Sweep each measure in turn, from an execution with columns."""
-    values, fields, tuning, tallies, logs = run.latent, run.fields, dict(tuning), {}, {}
+    values, fields, tuning, tallies = run.latent, run.fields, dict(tuning), {}
+    logs: Values = {}
     for index, name in enumerate(posterior.roles.tables):
         run = execute(posterior.model, values, fields, columns=True) if index else run
         given = Conditional(posterior, run, name, phase.power, settings)

@@ -33,7 +33,7 @@ def suspects(key: Array, expansion: Expansion, line: Line, power: Array) -> Tabl
     (target, guide, _), points = expansion.scene, len(line.points)
     prior, scales = target.marks, max(int(math.log2(points / (SHORTEST * FEWEST_CELLS))), 1)
     cells = SHORTEST * 2 ** np.arange(scales)
-    scores = [squared_scores(expansion.sums, cell) for cell in cells]
+    scores = [squared_scores(expansion.sums, cell) for cell in cells.tolist()]
     # The likelihood's power scales the scores, and so the largest that noise would give.
     least = power * 2 * math.log(points / SHORTEST)
     ends = jnp.cumsum(jnp.maximum(jnp.concatenate(scores) - least, 0))

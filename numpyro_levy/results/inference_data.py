@@ -130,7 +130,7 @@ def without_ties(x: np.ndarray) -> np.ndarray:
     for before, index in pairwise(order):
         if x[index] <= x[before]:
             if x.dtype.kind in "mM":
-                x[index] = x[before] + np.timedelta64(1, np.datetime_data(x.dtype))
+                x[index] = x[before] + np.array(1, (x[before] - x[before]).dtype)
             else:
                 x[index] = np.nextafter(x[before], np.inf)
     return x
