@@ -1,10 +1,11 @@
 """Options for the programs that are ours to compile. They cannot go on a nested `jit`."""
 
 import os
-from importlib.metadata import version
 from typing import Any
 
 import jax
+
+from numpyro_levy.mcmc.arithmetic import OLD_EMITTERS
 
 UNHELPFUL_PASSES = (
     "simplify-while-loops",
@@ -28,7 +29,4 @@ def compiler_options(level: int) -> dict[str, Any]:
         "xla_disable_hlo_passes": ",".join(UNHELPFUL_PASSES),
         "xla_cpu_prefer_vector_width": 512,  # a fifth faster where the CPU has such registers
     }
-    # Later versions have only the new emitters.
-    return options | (
-        {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else {}
-    )
+    return options | ({"xla_cpu_use_fusion_emitters": False} if OLD_EMITTERS else {})

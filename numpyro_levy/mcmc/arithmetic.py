@@ -13,11 +13,17 @@ Tree = TypeVar("Tree")
 
 
 SMALL_PRODUCT = 1024
+"""Up to this many terms, a library call does not pay."""
+OLD_EMITTERS = jax.__version_info__ < (0, 11)
+"""With the later ones, a CPU takes ten times longer over a product with a vector than its sum."""
 
 
 def dot(a: Array | np.ndarray, b: Array | np.ndarray) -> Array:
     """A matrix product that a GPU may not round to fewer bits."""
-    if b.ndim == 2 and a.size * b.shape[1] <= SMALL_PRODUCT:  # too small for a library call to pay
+    if b.ndim == 1 and not OLD_EMITTERS:
+        return jnp.sum(a * b, -1, dtype=float)
+    is_slow = a.ndim == 1 and not OLD_EMITTERS
+    if b.ndim == 2 and (is_slow or a.size * b.shape[1] <= SMALL_PRODUCT):
         return jnp.sum(a[..., None] * b, -2, dtype=float)
     return jnp.matmul(a, b, precision="highest")
 
