@@ -96,7 +96,7 @@ class Settings:
     splits_per_atom: float = 8.0
     exchanges_beside_splits: float = 0.04
     hmc_beside_splits: float = 0.3
-    """The factors on the other moves of a measure that has splits."""
+    """The factors on the other moves of a measure that has splits. Its exchanges seldom matter."""
     split_walk_share: float = 0.5
     matched_share: float = 0.6
     """In the other splits the first atom keeps its mark, as it must if the two lie far apart."""
