@@ -75,7 +75,7 @@ def test_default_matches_scipy_in_any_units_and_far_out(offset, unit):
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize("size", [2, 4, 40])
 def test_default_has_full_covariances(size, rng, key):
     centres, widths = rng.normal(size=(3, size)), rng.uniform(0.01, 0.05, (3, size))
     tilts = rng.normal(size=(3, size * (size - 1) // 2)) / size**0.5

@@ -28,6 +28,8 @@ WIDTH_SHAPE = 1.5
 """Widths are Fréchet: a heavy upper tail, and a wall below that keeps atoms off tied values."""
 ALIKENESS = 1.0, 1.5
 """The log of the groups' concentration is Normal: nine in ten lie between 0.23 and 32."""
+MOST_SPELT_OUT = 4
+"""A CPU is slow to sum over so few variables, and slow to compile the terms of many."""
 FEWEST_STRAYS = 10
 LOOSEST_DOMAIN = 5
 """Along an axis that is this many times the length that the data occupy, widths follow the data."""
@@ -69,11 +71,15 @@ class TiltedNormal(dist.Distribution):
         return self.centre + (self._factor() * noise[..., None, :]).sum(-1)
 
     def log_prob(self, value: Any) -> jax.Array:
-        # The sums are spelt out, since a CPU's reductions over a short axis are slow.
-        size, tilts = len(self.centre), iter(self.tilt)
-        z = [(value[..., i] - self.centre[i]) / self.width[i] for i in range(size)]
-        noise = (z[i] - sum(next(tilts) * earlier for earlier in z[:i]) for i in range(size))
-        squares = sum(each**2 for each in noise)
+        size = len(self.centre)
+        if size <= MOST_SPELT_OUT:
+            z = [(value[..., i] - self.centre[i]) / self.width[i] for i in range(size)]
+            tilts = iter(self.tilt)
+            noise = (z[i] - sum(next(tilts) * earlier for earlier in z[:i]) for i in range(size))
+            squares = sum(each**2 for each in noise)
+        else:
+            standard = ((value - self.centre) / self.width)[..., None, :]
+            squares = jnp.sum((self._whitening() * standard).sum(-1) ** 2, -1)
         return -0.5 * (squares + size * np.log(2 * np.pi)) - jnp.log(self.width).sum()
 
 
