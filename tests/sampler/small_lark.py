@@ -126,8 +126,8 @@ def reference(likelihood, num_atoms=None):
     return mean, np.sqrt(weights**2 @ (values - mean) ** 2)
 
 
-def short_chain(sampler, **options):
-    return chain_of(sampler, warmup=60, draws=DRAWS, **options)
+def short_chain(sampler, burn_in=0, **options):
+    return chain_of(sampler, warmup=60, draws=burn_in + DRAWS, **options)
 
 
 def run_chains(chain, keys, ys, switches):
@@ -135,7 +135,7 @@ def run_chains(chain, keys, ys, switches):
 
     def run(key, y):
         draws, _, state = chain(key, y, switches)
-        return draws, state.moves["G"]
+        return {name: its[-DRAWS:] for name, its in draws.items()}, state.moves["G"]
 
     if jax.default_backend() == "cpu":
         return [jax.device_get(run(key, y)) for key, y in zip(keys, ys, strict=True)]

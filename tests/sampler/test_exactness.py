@@ -28,6 +28,8 @@ LAYOUTS = {
     # Nodes admit atoms that they cannot resolve, so that the check has errors to correct.
     "surrogate": {"long_data": 8, "nodes": (6, 6), "coarsest_cell": 40.0, "seats": 5},
 }
+# The warm-up is not exact, and on so few nodes its error in the count lasts about 200 draws.
+BURN_IN = {"whole": 0, "surrogate": 400}
 
 
 class Mixture(NamedTuple):
@@ -110,7 +112,7 @@ def compiled(layout):
         finally:
             mock.patch.stopall()
 
-    return small.short_chain(sampler, within=switched)
+    return small.short_chain(sampler, BURN_IN[layout], within=switched)
 
 
 def chain_of(name, fault=None):
